@@ -1,0 +1,17 @@
+from . import fitted as fitted
+from . import problems as problems
+from .fitted import Transitions as Transitions
+from .fitted import collect as collect
+from .fitted import fitted_q_evaluation as fitted_q_evaluation
+from .fitted import fitted_q_iteration as fitted_q_iteration
+from .fitted import fitted_value_iteration as fitted_value_iteration
+from .io.gymnax import from_gymnax as from_gymnax
+from .models.problem import Outcome as Outcome
+from .models.problem import Problem as Problem
+from .models.rollouts import rollout as rollout
+from .models.rollouts import rollout_returns as rollout_returns
+from .models.space import Space as Space
+from .pytree import static as static
+from .status import ModelError as ModelError
+from .status import SolveError as SolveError
+from .status import Status as Status

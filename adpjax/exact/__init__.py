@@ -1,0 +1,1 @@
+"""Solvers for models whose states can be enumerated."""

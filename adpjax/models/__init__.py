@@ -1,0 +1,1 @@
+"""Models: tables, problems written as functions, and their checks."""

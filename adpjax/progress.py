@@ -1,0 +1,49 @@
+"""A progress bar that compiled loops can drive."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+_open_bars: dict[str, Progress] = {}
+
+
+def report(title: str, fraction: ArrayLike, **figures: ArrayLike) -> None:
+    """From traced code, move the bar called `title` and show `figures` beside it.
+
+    The first report opens the bar and a `fraction` of 1 closes it. Under `vmap` there is one bar,
+    which follows the slowest lane.
+    """
+    jax.debug.callback(
+        partial(_draw, title, tuple(figures)),
+        _slowest(jnp.stack([jnp.asarray(x, float) for x in (fraction, *figures.values())])),
+    )
+
+
+@jax.custom_batching.custom_vmap
+def _slowest(row: jax.Array) -> jax.Array:
+    return row
+
+
+@_slowest.def_vmap
+def _slowest_lane(size: int, batched: list[bool], rows: jax.Array) -> tuple[jax.Array, bool]:
+    return _slowest(rows[jnp.argmin(rows[:, 0])]), False
+
+
+def _draw(title: str, names: tuple[str, ...], row: np.ndarray) -> None:
+    fraction, *figures = np.asarray(row).tolist()
+    if title not in _open_bars:
+        columns = TextColumn(title), BarColumn(), TextColumn("{task.description}")
+        bar = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True))
+        bar.add_task("", total=1)
+        bar.start()
+        _open_bars[title] = bar
+    bar = _open_bars[title]
+    text = "  ".join(f"{name} {value:.4g}" for name, value in zip(names, figures, strict=True))
+    bar.update(bar.task_ids[0], completed=fraction, description=text)
+    if fraction >= 1:
+        _open_bars.pop(title).stop()
