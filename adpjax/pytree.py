@@ -67,3 +67,8 @@ class Pytree:
 def is_concrete(*trees: Any) -> bool:
     """Whether Python can read these values, which it cannot under `jit`, `vmap` or `grad`."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether a computation on these values would be traced. Under `jit` even constants are."""
+    return not is_concrete(trees, jax.lax.neg(0))

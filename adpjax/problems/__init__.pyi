@@ -1,2 +1,12 @@
 from ._car_on_the_hill import CarOnTheHill as CarOnTheHill
+from ._car_rental import car_rental as car_rental
+from ._forest import forest as forest
+from ._gambler import gambler as gambler
+from ._garnet import garnet as garnet
+from ._gridworld import GridWorld as GridWorld
+from ._gridworld import gridworld as gridworld
+from ._icu_sepsis import icu_sepsis as icu_sepsis
+from ._maze import maze as maze
 from ._replacement import Replacement as Replacement
+from ._stock import stock as stock
+from ._tandem import tandem as tandem

@@ -1,0 +1,85 @@
+"""Taking a run from its start to a solution: round by round on the host, or in one traced loop."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+from jax import Array, lax
+
+from adpjax import progress
+from adpjax.exact import driver, episodic
+from adpjax.exact.control import when
+from adpjax.exact.driver import Settings
+from adpjax.exact.loops import as_actions
+from adpjax.exact.solution import Solution
+from adpjax.models.model import Model
+from adpjax.pytree import is_traced
+
+
+def run(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
+    if not is_traced(model, settings, initial_values):
+        solution = _run_from_host(model, settings, initial_values)
+    elif jax.default_backend() == "cpu" and settings.title is None:
+        # Lanes run one after another: each stays in the cache, and none waits for the slowest.
+        solution = jax.custom_batching.sequential_vmap(_run_traced)(model, settings, initial_values)
+    else:
+        solution = _run_traced(model, settings, initial_values)
+    if settings.title is not None:
+        progress.report(
+            settings.title, 1, iteration=solution.iterations, bound=solution.error_bound
+        )
+    return solution
+
+
+def _run_from_host(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
+    ends = not model.discounted and bool(_is_episodic(model))
+    state = _start(ends, model, settings, initial_values)
+    while int((state.run if ends else state).status) == driver.RUNNING:
+        state = _round(ends, model, settings, state)
+    return _finish(ends, model, settings, state)
+
+
+@jax.jit
+def _run_traced(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
+    def whole_run(ends: bool) -> Solution:
+        state = _start(ends, model, settings, initial_values)
+        state = lax.while_loop(lambda s: s.running, partial(_round, ends, model, settings), state)
+        return _finish(ends, model, settings, state)
+
+    # At discount 1 the discounted run gives up after one backup, having no finite bound.
+    solution = whole_run(False)
+    if model.discounted:
+        return solution
+    return when(_is_episodic(model), lambda _: whole_run(True), solution)
+
+
+@jax.jit
+def _is_episodic(model: Model) -> Array:
+    return (model.leak == 0).any()
+
+
+def _by_kind(discounted: Callable, at_discount_one: Callable) -> Callable:
+    def call(ends: bool, model: Model, settings: Settings, argument: Any) -> Any:
+        return (at_discount_one if ends else discounted)(model, settings, argument)
+
+    return call
+
+
+_start = jax.jit(_by_kind(driver.start, episodic.start), static_argnums=0)
+_round = jax.jit(
+    _by_kind(driver.discounted_round, episodic.episodic_round), static_argnums=0, donate_argnums=3
+)
+
+
+def _finish(ends: bool, model: Model, settings: Settings, state: Any) -> Solution:
+    run = state.run if ends else state
+    return Solution(
+        values=run.base,
+        policy=jax.jit(as_actions)(model, state.loops, run.policy) if ends else run.policy,
+        error_bound=run.bound,
+        status=run.status,
+        iterations=run.iterations,
+        work=run.work,
+        history=run.history,
+    )

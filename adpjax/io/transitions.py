@@ -1,0 +1,55 @@
+"""A model from a list of transitions, the form in which environments and files hold one."""
+
+import numpy as np
+from jax.typing import ArrayLike
+from scipy import sparse
+
+from adpjax.models.model import cancellation
+from adpjax.models.sparse import SparseMDP
+from adpjax.status import ModelError
+
+
+def from_transitions(
+    shape: tuple[int, int],
+    states: np.ndarray,
+    actions: np.ndarray,
+    next_states: np.ndarray,
+    probabilities: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    discount: ArrayLike,
+    terminal: np.ndarray | None = None,
+) -> SparseMDP:
+    """Build from one entry for each transition. A pair with no entry is not allowed."""
+    count, pairs = shape[0], shape[0] * shape[1]
+    if (stray := (next_states < 0) | (next_states >= count)).any():
+        k = stray.argmax()
+        raise ModelError(
+            f"State {states[k]}, action {actions[k]} leads to state {next_states[k]}, but states "
+            f"run from 0 to {count - 1}."
+        )
+    rows = states.astype(np.int64) * shape[1] + actions
+
+    def per_pair(terms: np.ndarray) -> np.ndarray:
+        return np.bincount(rows, terms, pairs)
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        # Entries that are not probabilities stay in the matrix, where the model's checks see them.
+        ends = terminated & (probabilities >= 0) & (probabilities < np.inf)
+        total, ending = per_pair(probabilities), per_pair(probabilities * ends)
+        onward = per_pair(np.where(ends, 0, probabilities))
+        # The model holds the probabilities given that the episode goes on. Where it never does,
+        # any row will serve.
+        scale = np.where((ending > 0) & (onward > 0), total / onward, 1)[rows]
+        kept = ~ends | (onward == 0)[rows]
+        data = (probabilities * scale)[kept]
+        earned = probabilities * np.where((probabilities == 0) & (rewards == -np.inf), 0, rewards)
+        divisor = np.where(total > 0, total, 1)
+        mean, size, ending = (
+            (x / divisor).reshape(shape) for x in (per_pair(earned), per_pair(abs(earned)), ending)
+        )
+    matrix = sparse.csr_array((data, (rows[kept], next_states[kept])), (pairs, count))
+    listed = np.bincount(rows, minlength=pairs).reshape(shape) > 0
+    model = SparseMDP.from_scipy(matrix, mean, discount, listed, terminal)
+    model._set(reward_error=cancellation(model.rewards, size, model.depth))
+    return model.with_ending(ending) if ends.any() else model

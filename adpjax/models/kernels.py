@@ -1,0 +1,127 @@
+"""Gathers and reductions, in the forms that XLA fuses into one pass over a table."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_WIDEST_FUSED_ROW = 32
+
+
+def take(table: Array, indices: Array) -> Array:
+    """`table[indices]` for indices known to be in range, without the wrap of negative ones."""
+    rest = tuple(range(indices.ndim, indices.ndim + table.ndim - 1))
+    return lax.gather(
+        table,
+        indices.astype(jnp.uint32)[..., None],
+        lax.GatherDimensionNumbers(rest, (0,), (0,)),
+        (1, *table.shape[1:]),
+        mode="promise_in_bounds",
+    )
+
+
+def pick(table: Array, actions: Array) -> Array:
+    """From a table [S, A, ...], each state's entry for its action, as [S, 1, ...]."""
+    states, width = table.shape[:2]
+    rows = jnp.arange(states, dtype=jnp.uint32) * width + actions.astype(jnp.uint32)
+    return take(table.reshape(states * width, *table.shape[2:]), rows[:, None])
+
+
+def index_type(count: int) -> type:
+    """The type in which to store indices below `count`. Narrow ones are read faster."""
+    return np.uint16 if count <= 2**16 else np.int32
+
+
+@jax.custom_jvp
+def row_sums(*terms: Array) -> tuple[Array, ...]:
+    """Sum each array over its last axis, without ever writing the terms to memory."""
+    pieces, width = _cut(terms[0].shape[-1])
+    if pieces == 1:
+        return _fused_sums(*terms)
+    padding = [(0, 0)] * (terms[0].ndim - 1) + [(0, pieces * width - terms[0].shape[-1])]
+    cut = (jnp.pad(x, padding).reshape(*x.shape[:-1], pieces, width) for x in terms)
+    return _fused_sums(*lax.optimization_barrier(_fused_sums(*cut)))
+
+
+@row_sums.defjvp
+def _row_sums_jvp(terms: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Any, Any]:
+    return row_sums(*terms), tuple(tangent.sum(-1) for tangent in tangents)
+
+
+def row_sum(terms: Array) -> Array:
+    return row_sums(terms)[0]
+
+
+def sum_depth(length: int) -> int:
+    """The most roundings that any one term meets in `row_sums`."""
+    pieces, width = _cut(length)
+    return width + pieces - 1
+
+
+def _cut(length: int) -> tuple[int, int]:
+    """XLA unfuses wider rows, so they are summed in pieces, with as little padding as can be."""
+    if length <= _WIDEST_FUSED_ROW:
+        return 1, length
+    width = min(
+        range(_WIDEST_FUSED_ROW // (2 if length < 512 else 1), 7, -1), key=lambda w: -length % w
+    )
+    return -(-length // width), width
+
+
+def _fused_sums(*terms: Array) -> tuple[Array, ...]:
+    if terms[0].shape[-1] == 1:
+        return tuple(x[..., 0] for x in terms)
+    # On a CPU, XLA hands a bare sum to a library that first writes out all of the terms. Rounding
+    # to the full width changes nothing, except that XLA no longer recognises the sum.
+    info = jnp.finfo(terms[0].dtype)
+
+    def add(a: Array, b: Array) -> Array:
+        return lax.reduce_precision(lax.add(a, b), info.nexp, info.nmant)
+
+    return lax.platform_dependent(
+        *terms,
+        cpu=lambda *terms: reduce_each(terms, (add,) * len(terms), (0,) * len(terms)),
+        default=lambda *terms: tuple(x.sum(-1) for x in terms),
+    )
+
+
+def reduce_each(
+    arrays: tuple[Array, ...], combiners: tuple[Callable, ...], starts: tuple[float, ...]
+) -> tuple[Array, ...]:
+    """Reduce several arrays over their last axis in one pass, each in its own way."""
+    return lax.reduce(
+        arrays,
+        tuple(x.dtype.type(start) for x, start in zip(arrays, starts, strict=True)),
+        lambda left, right: tuple(map(operator.call, combiners, left, right)),
+        (arrays[0].ndim - 1,),
+    )
+
+
+def row_max(terms: Array) -> Array:
+    """The maximum over the last axis, fused like `row_sums`."""
+    return best(terms)[0]
+
+
+def best(scores: Array) -> tuple[Array, Array]:
+    """The maximum over the last axis and its first position. A NaN wins, so that it is seen."""
+
+    def better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        (a, i), (b, j) = left, right
+        wins = lax.gt(b, a) | lax.ne(b, b) | (lax.eq(b, a) & lax.lt(j, i))
+        return lax.select(wins, b, a), lax.select(wins, j, i)
+
+    axis = scores.ndim - 1
+    if scores.shape[axis] == 1:
+        return scores[..., 0], jnp.zeros(scores.shape[:-1], jnp.int32)
+    positions = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
+    start = scores.dtype.type(-np.inf), np.int32(scores.shape[axis] - 1)
+    return lax.reduce((scores, positions), start, better, (axis,))
+
+
+contract = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+"""`einsum` at full precision. By default GPUs round to TF32 and TPUs to bfloat16."""

@@ -1,0 +1,39 @@
+"""ICU-Sepsis, a model of sepsis care estimated from patient records.
+
+The data are those of Choudhary, Gupta and Thomas (2024), in their MIT-licensed `icu-sepsis` package.
+"""
+
+import importlib.util
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jax.typing import ArrayLike
+from scipy import sparse
+
+from adpjax.models.sparse import SparseMDP
+
+
+class Sepsis(NamedTuple):
+    model: SparseMDP
+    """716 states and 25 actions. At discount 1, a state's value is the chance of survival."""
+    starts: np.ndarray
+    """The chance that a patient starts in each state."""
+    clinicians: np.ndarray
+    """The clinicians' policy, as probabilities [S, A]."""
+    features: np.ndarray
+    """47 measurements for each state."""
+
+
+def icu_sepsis(discount: ArrayLike = 1.0) -> Sepsis:
+    """Read the model from the installed `icu-sepsis` package, which is not imported."""
+    spec = importlib.util.find_spec("icu_sepsis")
+    if spec is None or spec.origin is None:
+        raise ModuleNotFoundError("The data are missing. Run `pip install --no-deps icu-sepsis`.")
+    with np.load(Path(spec.origin).parent / "envs/assets/dynamics.npz") as data:
+        transitions = data["tx_mat"]
+        matrix = sparse.csr_array(transitions.reshape(-1, len(transitions)))
+        # The last three states are death, survival, and the absorbing state that follows both.
+        terminal = np.arange(len(transitions)) >= len(transitions) - 3
+        model = SparseMDP.from_scipy(matrix, data["r_mat"], discount, terminal=terminal)
+        return Sepsis(model, data["d_0"], data["expert_policy"], data["state_cluster_centers"])
