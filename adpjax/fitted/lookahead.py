@@ -1,0 +1,70 @@
+"""One step of a problem's dynamics under a fitted value function."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from adpjax.models.problem import Outcome, Problem, State, all_outcomes, defines
+from adpjax.models.rollouts import allowed_actions
+from adpjax.models.space import Point
+
+
+class Lookahead(NamedTuple):
+    """From one state: each action's value, expected reward and expected discount.
+
+    The rewards are NaN where the problem's rules are at fault.
+    """
+
+    q_values: Array
+    rewards: Array
+    discounts: Array
+
+
+def look_ahead(
+    key: Array, problem: Problem, value: Callable[[State], Array], state: State, samples: int
+) -> Lookahead:
+    """E[r + discount x value(s')] for every action: exact if outcomes are listed, else sampled.
+
+    All actions meet the same random draws, so that noise cancels when they are compared.
+    """
+
+    def outcomes(action: Point) -> Outcome:
+        if defines(problem, "outcomes"):
+            return all_outcomes(problem, state, action)
+        draws = jax.vmap(lambda k: problem.sample(k, state, action))(jax.random.split(key, samples))
+        return draws._replace(probability=jnp.full(samples, 1 / samples))
+
+    ahead = jax.vmap(outcomes)(problem.actions.points())
+    allowed = allowed_actions(problem, state)
+    possible = allowed[:, None] & (ahead.probability != 0)
+    goes_on = possible & ~jnp.asarray(ahead.terminated, bool)
+
+    def expect(values: ArrayLike, where: Array) -> Array:
+        return jnp.where(where, ahead.probability * values, 0).sum(1)
+
+    later = expect(jax.vmap(jax.vmap(value))(ahead.next_state), goes_on)
+    proper = (jnp.abs(expect(1, possible) - 1) < 1e-3) & (ahead.probability >= 0).all(1)
+    rewards = jnp.where(
+        (proper | ~allowed) & allowed.any(), expect(ahead.reward, possible), jnp.nan
+    )
+    q_values = jnp.where(allowed, rewards + problem.discount * later, -jnp.inf)
+    ending = expect(1, possible & ~goes_on)
+    return Lookahead(q_values, rewards, problem.discount * jnp.maximum(1 - ending, 0))
+
+
+def count_outcomes(problem: Problem, state: State, samples: int) -> int:
+    """How many outcomes `look_ahead` weighs for each action. Sure dynamics need only one."""
+    action = problem.actions.point(0)
+    if defines(problem, "outcomes"):
+        return jax.eval_shape(lambda: all_outcomes(problem, state, action)).probability.shape[0]
+    # With out_axes=None, vmap refuses any result that depends on the key.
+    ignoring_key = jax.vmap(lambda k: problem.sample(k, state, action), out_axes=None)
+    try:
+        jax.eval_shape(ignoring_key, jax.random.split(jax.random.key(0)))
+    except ValueError:
+        return samples
+    return 1

@@ -1,0 +1,92 @@
+"""The default networks. Each is a recipe, called with the shapes once they are known."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+from flax import nnx
+from jax import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class MLP:
+    """A multilayer perceptron with ReLU units. `normalize` rescales the first layer's activity."""
+
+    hidden: tuple[int, ...] = (64, 64)
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden", tuple(self.hidden))
+
+    def __call__(self, shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module:
+        layers: list[Any] = [_flatten]
+        width = math.prod(shape)
+        for depth, units in enumerate(self.hidden):
+            # Random biases spread the first layer's kinks over the data, away from its mean.
+            bias = nnx.initializers.normal(1.0 if depth == 0 else 0.0)
+            layers.append(nnx.Linear(width, units, bias_init=bias, dot_general=_dot, rngs=rngs))
+            if self.normalize and depth == 0:
+                layers.append(nnx.RMSNorm(units, use_scale=False, rngs=rngs))
+            layers.append(jax.nn.relu)
+            width = units
+        zeros = nnx.initializers.zeros
+        last = nnx.Linear(width, outputs, kernel_init=zeros, dot_general=_dot, rngs=rngs)
+        return nnx.Sequential(*layers, last)
+
+
+@dataclasses.dataclass(frozen=True)
+class ConvNet:
+    """A 3 x 3 convolution under an `MLP`, for observations of shape (rows, columns[, channels])."""
+
+    channels: int = 16
+    hidden: tuple[int, ...] = (64,)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "hidden", tuple(self.hidden))
+
+    def __call__(self, shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module:
+        rows, columns, *rest = shape
+        return nnx.Sequential(
+            _with_channels,
+            nnx.Conv(math.prod(rest), self.channels, (3, 3), padding="VALID", rngs=rngs),
+            jax.nn.relu,
+            MLP(self.hidden)((rows - 2, columns - 2, self.channels), outputs, rngs),
+        )
+
+
+def is_grid(shape: tuple[int, ...]) -> bool:
+    """Whether observations of this shape are pictures, whose cells should be treated alike."""
+    return len(shape) in (2, 3) and min(shape[:2]) >= 5
+
+
+def _flatten(inputs: Array) -> Array:
+    return inputs.reshape(len(inputs), -1)
+
+
+def _with_channels(grids: Array) -> Array:
+    return grids.reshape(*grids.shape[:3], -1)
+
+
+def _dot(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    return _matmul(inputs, kernel)
+
+
+@jax.custom_vjp
+def _matmul(inputs: Array, kernel: Array) -> Array:
+    return inputs @ kernel
+
+
+def _matmul_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    # XLA's fast CPU kernel refuses a transposed left operand, so transpose the smaller one first.
+    inputs, kernel = saved
+    if inputs.size <= cotangent.size:
+        gradient = jax.lax.optimization_barrier(inputs.T) @ cotangent
+    else:
+        gradient = jax.lax.optimization_barrier(
+            jax.lax.optimization_barrier(cotangent.T) @ inputs
+        ).T
+    return cotangent @ kernel.T, gradient
+
+
+_matmul.defvjp(lambda inputs, kernel: (inputs @ kernel, (inputs, kernel)), _matmul_backward)

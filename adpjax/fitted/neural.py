@@ -1,0 +1,128 @@
+"""A network between standardised inputs and standardised targets, trained by gradient steps."""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from adpjax.fitted.modules import Module
+from adpjax.fitted.networks import MLP, ConvNet, is_grid
+from adpjax.fitted.regression import Approximator, Examples, Stage, pick
+from adpjax.fitted.settings import Settings
+
+
+class Scaling(NamedTuple):
+    """A running mean and standard deviation."""
+
+    center: Array
+    spread: Array
+
+    def toward(self, sample: Array, weight: ArrayLike) -> "Scaling":
+        """The moments of a mixture that gives `sample` this weight."""
+        axes = tuple(range(sample.ndim - self.center.ndim))
+        # Measuring from one of the values makes the spread of a constant exactly zero.
+        origin = sample[(0,) * len(axes)].astype(float)
+        offsets = sample - origin
+        gap = origin + offsets.mean(axes) - self.center
+        variance = (1 - weight) * (self.spread**2 + weight * gap**2) + weight * offsets.var(axes)
+        return Scaling(self.center + weight * gap, jnp.sqrt(variance))
+
+    def standardize(self, values: Array) -> Array:
+        factor = jnp.where(self.spread > 0, 1 / self.spread, 0)
+        return ((values - self.center) * factor).astype(jnp.float32)
+
+
+class Neural(Approximator):
+    """Copies of a Flax module, side by side. Without a module, one is chosen from the inputs."""
+
+    modules: tuple[Module, ...] = ()
+    input_scaling: Any = None
+    target_scaling: Any = None
+
+    def initialize(
+        self, key: Array, inputs: jax.ShapeDtypeStruct, outputs: int, copies: int
+    ) -> Self:
+        shape = inputs.shape[1:] or (1,)
+        (module,) = self.modules or (Module.of(ConvNet() if is_grid(shape) else MLP()),)
+        features = jnp.zeros(shape[2:] if is_grid(shape) else shape)
+        return self.replace(
+            modules=tuple(
+                module.initialize(k, shape, outputs) for k in jax.random.split(key, copies)
+            ),
+            outputs=outputs,
+            copies=copies,
+            input_scaling=Scaling(features, features),
+            target_scaling=Scaling(jnp.zeros(()), jnp.zeros(())),
+        )
+
+    def workspace(self, settings: Settings) -> Any:
+        return _optimizer(settings).init([module.parameters for module in self.modules])
+
+    def __call__(self, inputs: Array) -> Array:
+        center, spread = self.target_scaling
+        return center + spread * self._apply(self.input_scaling.standardize(_as_rows(inputs)))
+
+    def raised(self, offset: Array) -> Self:
+        """The function plus a constant."""
+        center, spread = self.target_scaling
+        return self.replace(target_scaling=Scaling(center + offset, spread))
+
+    def regress(
+        self, workspace: Any, examples: Examples, settings: Settings, when: Stage
+    ) -> tuple[Self, Any, Array]:
+        step_scale = settings.step_scale(when.round)
+        inputs, columns, targets = _as_rows(examples.inputs), examples.columns, examples.targets
+        # Both scalings settle as the steps shrink, or the network could not keep up with them.
+        input_scaling = self.input_scaling.toward(inputs, 1 / (when.round + 1))
+        target_scaling = self.target_scaling.toward(
+            targets, jnp.where(when.round, step_scale / 2, 1)
+        )
+        rows = input_scaling.standardize(inputs), columns, target_scaling.standardize(targets)
+        optimizer = _optimizer(settings)
+
+        def update(carry: tuple[Any, Any], batch: tuple[Array, ...]) -> tuple[Any, Array]:
+            def half_squared_error(parameters: Any) -> Array:
+                values = self._with(parameters)._apply(batch[0])
+                return optax.l2_loss(pick(values, batch[1]), batch[2]).mean()
+
+            parameters, state = carry
+            loss, gradient = jax.value_and_grad(half_squared_error)(parameters)
+            steps, state = optimizer.update(
+                gradient, state, parameters, value=loss, grad=gradient, value_fn=half_squared_error
+            )
+            steps = optax.tree.scale(step_scale.astype(jnp.float32), steps)
+            return (optax.apply_updates(parameters, steps), state), loss
+
+        start = [module.parameters for module in self.modules], workspace
+        (parameters, workspace), losses = jax.lax.scan(update, start, _batches(rows, settings))
+        trained = self._with(parameters).replace(
+            input_scaling=input_scaling, target_scaling=target_scaling
+        )
+        return trained, workspace, losses.mean() * target_scaling.spread**2
+
+    def _with(self, parameters: list[Any]) -> Self:
+        pairs = zip(self.modules, parameters, strict=True)
+        return self.replace(modules=tuple(module.replace(parameters=p) for module, p in pairs))
+
+    def _apply(self, standardized: Array) -> Array:
+        return jnp.concatenate([module(standardized, self.outputs) for module in self.modules], 1)
+
+
+def _optimizer(settings: Settings) -> optax.GradientTransformationExtraArgs:
+    default = optax.adam(jnp.asarray(settings.learning_rate, jnp.float32))
+    return optax.with_extra_args_support(settings.optimizer or default)
+
+
+def _as_rows(inputs: Array) -> Array:
+    return inputs[:, None] if inputs.ndim == 1 else inputs
+
+
+def _batches(rows: Any, settings: Settings) -> Any:
+    """Deal rows, which come in random order, into minibatches, reusing them if they run out."""
+    count = len(rows[0])
+    size = min(count, settings.batch_size)
+    order = jnp.arange(settings.updates * size).reshape(settings.updates, size) % count
+    return jax.tree.map(lambda column: column[order], rows)

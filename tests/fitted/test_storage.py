@@ -1,0 +1,82 @@
+"""Pausing, saving, loading and training further."""
+
+import json
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import adpjax as adp
+from adpjax.fitted import Linear, load
+from tests.fitted.helpers import CELLS, KEY, QUICK, Corridor, assert_same, corridor_data, corridor_q
+
+FURTHER = """
+import sys, jax, numpy as np, adpjax as adp
+data = adp.Transitions(**np.load(sys.argv[1] + "/data.npz"))
+fit = adp.fitted.load(sys.argv[1] + "/fit")
+fit = adp.fitted_q_iteration(jax.random.key(1), data, 0.9, resume=fit, rounds=60, updates=16)
+fit.save(sys.argv[1] + "/fit")
+"""
+
+
+@pytest.mark.filterwarnings("ignore:The fit ended as MAX_ITERATIONS")
+def test_another_process_trains_a_saved_fit_further(tmp_path):
+    data = corridor_data()
+    early = adp.fitted_q_iteration(KEY, data, 0.9, **QUICK, pause_at=2)
+    early = early.replace(history=jax.tree.map(lambda column: column[:2], early.history))
+    early.save(tmp_path / "fit")
+    np.savez(tmp_path / "data.npz", **{k: x for k, x in vars(data).items() if x is not None})
+    subprocess.run([sys.executable, "-c", FURTHER, tmp_path], check=True)
+    fit = load(tmp_path / "fit")
+    assert fit.round == 60
+    np.testing.assert_array_equal(fit.history.loss[:2], early.history.loss)
+    np.testing.assert_allclose(fit.q_values(CELLS)[1:], corridor_q()[1:], atol=0.02)
+
+
+def test_a_paused_growing_batch_continues_exactly_from_disk(tmp_path):
+    def run(**options):
+        return adp.fitted_q_iteration(KEY, Corridor(), steps=2000, **QUICK, **options)
+
+    paused = run(pause_at=50)
+    assert (paused.round, paused.status) == (50, adp.Status.MAX_ITERATIONS)
+    paused.save(tmp_path)
+    assert_same(run(resume=load(tmp_path, problem=Corridor())), run(pause_at=120))
+    with pytest.raises(ValueError, match="pass `problem` to `load`"):
+        run(resume=load(tmp_path))
+    with pytest.raises(ValueError, match="another kind of optimizer"):
+        run(resume=paused, optimizer=optax.sgd(0.1))
+    with pytest.raises(ValueError, match="counts those too"):
+        run(resume=run(pause_at=120))
+
+
+def test_many_runs_and_own_features_round_trip(tmp_path):
+    one_hot = Linear(lambda cell: jax.nn.one_hot(cell[0], 5))
+
+    def run(discount):
+        return adp.fitted_value_iteration(KEY, Corridor(discount=discount), one_hot, rounds=9)
+
+    fits = jax.vmap(run)(jnp.array([0.5, 0.9]))
+    fits.save(tmp_path)
+    assert_same(load(tmp_path, network=one_hot, problem=Corridor()), fits)
+    with pytest.raises(adp.ModelError, match="pass `network` again"):
+        load(tmp_path, problem=Corridor())
+    with pytest.raises(adp.ModelError, match="other parameters"):
+        load(tmp_path, network=Linear(), problem=Corridor())
+
+
+def test_other_folders_and_other_versions_are_refused(tmp_path):
+    fit = adp.fitted_q_iteration(KEY, corridor_data(), 0.9, **QUICK)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError):
+        fit.save(tmp_path)
+    with pytest.raises(FileNotFoundError):
+        load(tmp_path)
+    fit.save(tmp_path / "fit")
+    (description,) = (tmp_path / "fit").glob("*.json")
+    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 9}))
+    with pytest.raises(adp.ModelError, match="has format 9"):
+        load(tmp_path / "fit")
