@@ -71,4 +71,4 @@ def is_concrete(*trees: Any) -> bool:
 
 def is_traced(*trees: Any) -> bool:
     """Whether a computation on these values would be traced. Under `jit` even constants are."""
-    return not is_concrete(trees, jax.lax.neg(0))
+    return not is_concrete(trees, jax.lax.convert_element_type(0, "int32"))

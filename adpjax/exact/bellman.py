@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.exact.control import when
-from adpjax.models.kernels import best, pick, row_max, row_sum, sum_depth
+from adpjax.models.kernels import best, largest, pick, row_sum, sum_depth
 from adpjax.models.model import Model, rounding
 from adpjax.pytree import Pytree
 
@@ -46,7 +46,7 @@ class Bellman(Pytree):
             advantages, error = _advantages(model, base)
             return advantages, noise + error
 
-        rewards, noise = when(base.any(), from_base, (model.rewards, noise))
+        rewards, noise = when(largest(base) != 0, from_base, (model.rewards, noise))
         return cls(
             model=model, temperature=temperature, base=base, rewards=rewards, noise=noise, **fields
         )
@@ -57,16 +57,18 @@ class Bellman(Pytree):
     def choose(self, scores: Array) -> Choice:
         return choose(scores, self.temperature, self.model.terminal)
 
-    def backup(self, x: Array, bonus: ArrayLike | None = None) -> Choice:
-        """Choose the best action in each state, after adding `bonus` to each action's score."""
+    def backup(self, x: Array, bonus: ArrayLike | None = None, zero: Array | None = None) -> Choice:
+        """Choose the best action in each state, after adding `bonus` to each action's score.
+
+        `zero` says that `x` is 0, as at the start, so that the transitions need not be read.
+        """
 
         def with_bonus(scores: Array) -> Choice:
             return self.choose(scores if bonus is None else scores + bonus)
 
-        # Most solves start from 0, where there is no need to read the transitions.
-        return lax.cond(
-            x.any(), lambda: with_bonus(self.scores(x)), lambda: with_bonus(self.rewards)
-        )
+        if zero is None or self.model.entries < 2**18:
+            return with_bonus(self.scores(x))
+        return lax.cond(zero, lambda: self.choose(self.rewards), lambda: with_bonus(self.scores(x)))
 
     def score_of(self, scores: Array, policy: Array) -> Array:
         return pick(scores, policy)[:, 0]
@@ -109,7 +111,7 @@ def _advantages(model: Model, base: Array) -> tuple[Array, Array]:
     error = rounding(model.drift_depth, base.dtype) * exposed + rounding(0, base.dtype) * jnp.abs(
         leaked
     )
-    return advantages, row_max(jnp.where(jnp.isfinite(advantages), error, 0)).max(initial=0)
+    return advantages, largest(jnp.where(jnp.isfinite(advantages), jnp.maximum(error, 0), 0))
 
 
 @jax.jit

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from adpjax.exact.bellman import Bellman
+from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.linear import width
 from adpjax.models.kernels import reduce_each
 from adpjax.models.model import Model, rounding
@@ -22,7 +22,8 @@ class Horizon(NamedTuple):
 
     @staticmethod
     def of(model: Model) -> "Horizon":
-        most, least = model.leak.max(), model.leak.min()
+        leak = model.leak.ravel()
+        least, most = reduce_each((leak, leak), (lax.min, lax.max), (1, 0))
         return Horizon((1 - most) / most, (1 - least) / least)
 
     @property
@@ -50,6 +51,8 @@ class Gauge(NamedTuple):
     """A bound on the rounding error of this backup. A new base would remove most of it."""
     floor: Array
     """The part of the error bound that nothing would remove."""
+    changes: Array
+    """The number of states whose action has changed."""
     horizon: Horizon
 
     @property
@@ -66,19 +69,25 @@ class Gauge(NamedTuple):
         return self.remaining + self.blur + self.floor
 
 
-def measure(bellman: Bellman, x: Array, backed_up: Array, horizon: Horizon) -> Gauge:
-    residual, values = backed_up - x, bellman.base + backed_up
-    low, high, lowest, highest, reach = reduce_each(
-        (residual, residual, values, values, jnp.abs(x)),
-        (lax.min, lax.max, lax.min, lax.max, lax.max),
-        (jnp.inf, -jnp.inf, jnp.inf, -jnp.inf, 0),
+def extremes(bellman: Bellman, x: Array, choice: Choice, last_policy: Array) -> tuple[Array, ...]:
+    """All that `gauge_of` needs to know of a backup, from one pass over the states."""
+    residual, values = choice.values - x, bellman.base + choice.values
+    changed = (choice.policy != last_policy).astype(jnp.int32)
+    return reduce_each(
+        (residual, residual, values, values, jnp.abs(x), changed),
+        (lax.min, lax.max, lax.min, lax.max, lax.max, lax.add),
+        (jnp.inf, -jnp.inf, jnp.inf, -jnp.inf, 0, 0),
     )
+
+
+def gauge_of(extremes: tuple[Array, ...], bellman: Bellman, horizon: Horizon) -> Gauge:
+    low, high, lowest, highest, reach, changes = extremes
     below = low * jnp.where(low < 0, horizon.longest, horizon.shortest)
     above = high * jnp.where(high > 0, horizon.longest, horizon.shortest)
     # Shifting only when that is sure to help leaves terminal and absorbing states at exactly 0.
     shift = jnp.where((below > 0) | (above < 0), (below + above) / 2, 0)
     scale = jnp.maximum(highest + shift, -lowest - shift)
-    few_roundings = rounding(0, x.dtype)
+    few_roundings = rounding(0, low.dtype)
     return Gauge(
         low=low,
         high=high,
@@ -87,8 +96,9 @@ def measure(bellman: Bellman, x: Array, backed_up: Array, horizon: Horizon) -> G
         shift=shift,
         scale=scale,
         remaining=jnp.maximum(above - shift, shift - below),
-        noise=rounding(bellman.model.depth, x.dtype) * (3 * reach + 2 * jnp.maximum(-low, high)),
+        noise=rounding(bellman.model.depth, low.dtype) * (3 * reach + 2 * jnp.maximum(-low, high)),
         floor=bellman.noise * (1 + horizon.longest) + few_roundings / 4 * scale,
+        changes=changes,
         horizon=horizon,
     )
 

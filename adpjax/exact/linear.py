@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact.control import when
-from adpjax.models.kernels import contract, reduce_each, take
+from adpjax.exact.control import bookkeeping, when
+from adpjax.models.kernels import reduce_each, take
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
 
-_FIRST_BLOCK, _BLOCK = 8, 16
+_BLOCK = 16
 _LARGEST_FACTORED = 1024
 
 
@@ -24,17 +24,23 @@ class System(Pytree):
     """
 
     chain: Model
-    relative: ArrayLike = False
+    discounts: Array
+    relative: ArrayLike
+
+    def __init__(self, chain: Model, relative: ArrayLike = False) -> None:
+        self._set(chain=chain, discounts=1 - chain.leak, relative=relative)
 
     def step(self, x: Array) -> Array:
-        return ((1 - self.chain.leak) * self.chain.expect(x))[:, 0]
+        return (self.discounts * self.chain.expect(x))[:, 0]
 
-    def size(self, residual: Array, x: Array) -> tuple[Array, Array]:
-        """Sizes of a residual and of a solution, in a norm in which no sweep grows the residual."""
-        low, high, largest = reduce_each(
-            (residual, residual, jnp.abs(x)), (lax.min, lax.max, lax.max), (jnp.inf, -jnp.inf, 0)
-        )
-        return width(low, high, self.relative), largest
+    def extent(self, residual: Array, x: Array) -> tuple[Array, ...]:
+        """The lowest and highest residual, and the largest `abs(x)`."""
+        arrays = residual, residual, jnp.abs(x)
+        return reduce_each(arrays, (lax.min, lax.max, lax.max), (jnp.inf, -jnp.inf, 0))
+
+    def size(self, extent: tuple[Array, ...]) -> Array:
+        """The residual's size, in a norm in which no sweep makes it grow."""
+        return width(extent[0], extent[1], self.relative)
 
     @property
     def direct_cost(self) -> int | None:
@@ -48,11 +54,11 @@ class System(Pytree):
 
     def solve_directly(self, rhs: Array) -> Array:
         if (next_states := self.chain.next_states()) is not None:
-            return _by_doubling(next_states, 1 - self.chain.leak[:, 0], rhs)
+            return _by_doubling(next_states, self.discounts[:, 0], rhs)
         return jnp.linalg.solve(self.matrix(), rhs)
 
     def matrix(self) -> Array:
-        transitions = (1 - self.chain.leak) * self.chain.matrix()
+        transitions = self.discounts * self.chain.matrix()
         return jnp.eye(len(transitions), dtype=transitions.dtype) - transitions
 
 
@@ -61,99 +67,142 @@ def width(low: Array, high: Array, relative: ArrayLike) -> Array:
     return jnp.where(relative, high - low, jnp.maximum(high, 0) - jnp.minimum(low, 0))
 
 
-class Approach(NamedTuple):
-    solution: Array
+class Effort(NamedTuple):
+    target: Array
+    """The size of residual at which to stop."""
+    budget: Array
+    """The most sweeps to spend."""
+    rate: Array
+    """A guess at the factor by which a sweep shrinks the residual."""
+
+
+class Pace(NamedTuple):
     size: Array
-    """The size of the residual that is left."""
+    """That of the residual."""
     sweeps: Array
+    rate: Array
     finished: Array
     """Whether it met the target, or came as close as rounding lets it."""
+    going: Array
+    """Whether there is reason and budget for another block of sweeps."""
+    pairs: Array
+    """The length of that block."""
 
 
-def sweep_twice(system: System, rhs: Array, x: Array, times: ArrayLike) -> tuple[Array, Array]:
-    """The last two iterates of `2 * times` sweeps. In pairs, no sweep has to copy its input."""
-
-    def pair(_: Array, iterates: tuple[Array, Array]) -> tuple[Array, Array]:
-        first = lax.optimization_barrier(rhs + system.step(iterates[1]))
-        return first, rhs + system.step(first)
-
-    return lax.fori_loop(0, times, pair, (x, x))
-
-
-class _Search(NamedTuple):
+class Approach(NamedTuple):
     x: Array
     residual: Array
-    move: Array
-    """The last change of `x`..."""
-    effect: Array
-    """...and what it did to the residual."""
-    size: Array
-    sweeps: Array
-    finished: Array
+    pace: Pace
 
 
-def approach(system: System, rhs: Array, target: Array, budget: ArrayLike) -> Approach:
-    """Sweep until the residual's size is `target`, or `budget` sweeps are spent.
+def sweep(system: System, rhs: Array, x: Array, pairs: ArrayLike) -> Array:
+    """Sweep `2 * pairs` times. In pairs, no sweep has to copy its input."""
 
-    Between blocks of sweeps it tries a jump: an extrapolation or, once the sweeps have cost as
-    much, a direct solve. A jump is kept only if it shrinks the residual. `rhs` has size about 1.
+    def pair(_: Array, x: Array) -> Array:
+        return rhs + system.step(lax.optimization_barrier(rhs + system.step(x)))
+
+    return lax.fori_loop(jnp.int32(0), pairs, pair, x)
+
+
+def approach(system: System, rhs: Array, effort: Effort) -> Approach:
+    """Sweep in blocks, starting from a right-hand side of size 1.
+
+    After a block it tries a jump: an extrapolation or, once the sweeps have cost as much, a direct
+    solve. A jump is kept only if it shrinks the residual.
     """
     eps = jnp.finfo(rhs.dtype).eps
 
-    def block(last: _Search) -> _Search:
-        length = jnp.where(last.sweeps == 0, _FIRST_BLOCK, _BLOCK)
-        x, following = sweep_twice(system, rhs, last.x + last.residual, length // 2)
-        size, largest = system.size(following - x, x)
-        finished = ~(size > jnp.maximum(target, 4 * eps * largest))
-        now = _Search(
-            x, following - x, last.move, last.effect, size, last.sweeps + length, finished
-        )
-        return when(unfinished(now), lambda now: jump(last, now), now)
+    def planned(size: Array, sweeps: Array, rate: Array, finished: Array) -> Pace:
+        needed = jnp.log(effort.target / size) / jnp.log(jnp.minimum(rate, 0.999))
+        length = jnp.fmin(jnp.fmin(needed, effort.budget - sweeps), _BLOCK)
+        pairs = jnp.maximum(length / 2, 1).astype(jnp.int32)
+        return Pace(size, sweeps, rate, finished, ~finished & (sweeps < effort.budget), pairs)
 
-    def jump(last: _Search, now: _Search) -> _Search:
-        proposal = _extrapolated(last, now, system.relative)
+    @bookkeeping
+    def paced(last: Pace, extent: tuple[Array, ...]) -> Pace:
+        size, largest, length = (
+            system.size(extent),
+            extent[-1],
+            (2 * last.pairs + 1).astype(rhs.dtype),
+        )
+        stuck = (size >= last.size) & (size < 1024 * eps * largest)
+        finished = ~(size > jnp.maximum(effort.target, 8 * eps * largest)) | stuck
+        return planned(size, last.sweeps + length, (size / last.size) ** (1 / length), finished)
+
+    def block(start: Array, last: Pace) -> Approach:
+        x = sweep(system, rhs, start, last.pairs)
+        residual = rhs + system.step(x) - x
+        return Approach(x, residual, paced(last, system.extent(residual, x)))
+
+    def block_and_jump(state: tuple[Approach, _Move]) -> tuple[Approach, _Move]:
+        last, move = state
+        now = block(last.x + last.residual, last.pace)
+        x, residual = _extrapolated(last, now, move, system.relative)
         if (cost := system.direct_cost) is not None:
-            due = (last.sweeps <= cost) & (now.sweeps > cost)
-            proposal = when(due, lambda _: solved_directly(), proposal)
-        size, largest = system.size(proposal[1], proposal[0])
-        # The rounding of a very large jump would hide in its predicted residual.
-        better = (size < 0.999 * now.size) & (16 * eps * largest < 1)
-        x = jnp.where(better, proposal[0], now.x)
-        residual = jnp.where(better, proposal[1], now.residual)
-        return now._replace(
-            x=x, residual=residual, move=x - last.x, effect=residual - last.residual
-        )
+            due = (now.pace.sweeps > cost) & (last.pace.sweeps <= max(cost, _BLOCK + 1))
+            x, residual = when(due & now.pace.going, solved_directly, (x, residual))
+        extent = system.extent(residual, x)
+        # Where a front moves through the chain, small gains only smear it, so they are refused
+        # until sweeps alone have had their chance. And the rounding of a very large jump would
+        # hide in its predicted residual.
+        wanted = jnp.where(now.pace.sweeps > 256, 0.999, 0.5) * now.pace.size
+        better = (system.size(extent) < wanted) & (16 * eps * extent[-1] < 1)
+        x, residual = jnp.where(better, x, now.x), jnp.where(better, residual, now.residual)
+        pace = now.pace._replace(size=jnp.where(better, system.size(extent), now.pace.size))
+        return Approach(x, residual, pace), _Move(x - last.x, residual - last.residual)
 
-    def solved_directly() -> tuple[Array, Array]:
+    def solved_directly(_: object) -> tuple[Array, Array]:
         x = system.solve_directly(rhs)
         return x, rhs + system.step(x) - x
 
-    def unfinished(search: _Search) -> Array:
-        return ~search.finished & (search.sweeps < budget)
+    def at_length(now: Approach) -> Approach:
+        start = now, _Move(jnp.zeros_like(rhs), jnp.zeros_like(rhs))
+        return lax.while_loop(lambda state: state[0].pace.going, block_and_jump, start)[0]
 
-    zero = jnp.zeros_like(rhs)
-    start = _Search(zero, rhs, zero, zero, jnp.ones((), rhs.dtype), jnp.int32(0), jnp.array(False))
-    end = lax.while_loop(unfinished, block, start)
-    return Approach(end.x + end.residual, end.size, end.sweeps, end.finished)
+    zero = jnp.zeros((), rhs.dtype)
+    pace = bookkeeping(planned)(zero + 1, zero, effort.rate, zero > 0)
+    if not _is_large(system.chain):
+        return at_length(Approach(jnp.zeros_like(rhs), rhs, pace))
+    # One block is often enough, and needs none of the vectors that jumps do.
+    first = block(rhs, pace)
+    return when(first.pace.going, at_length, first)
 
 
-def _extrapolated(last: _Search, now: _Search, relative: ArrayLike) -> tuple[Array, Array]:
-    """The point of least squared residual, moving along the last block and the move before it.
+class _Move(NamedTuple):
+    """A change of `x`, and what it did to the residual."""
+
+    x: Array
+    residual: Array
+
+
+def _extrapolated(last: Approach, now: Approach, move: _Move, relative: ArrayLike) -> _Move:
+    """The point of least squared residual, going along the last block and the move before it.
 
     This removes a lone slow mode at once, and on reversible chains it gains as conjugate residuals
     do.
     """
     effect = now.residual - last.residual
-    columns = jnp.stack([effect, last.effect, now.residual])
-    columns -= jnp.where(relative, columns.mean(1, keepdims=True), 0)
-    (aa, ab, ar), (_, bb, br) = contract("is,js->ij", columns[:2], columns)
-    determinant = aa * bb - ab * ab
-    independent = determinant > 1e-4 * aa * bb
-    first = jnp.where(independent, (ar * bb - br * ab) / determinant, ar / aa)
-    second = jnp.where(independent, (br * aa - ar * ab) / determinant, 0)
-    return (
-        now.x - first * (now.x - last.x) - second * last.move,
-        now.residual - first * effect - second * last.effect,
+    # Where constants do not matter, the products are those of the deviations from the mean.
+    a, b, r = (v - jnp.where(relative, v[0], 0) for v in (effect, move.residual, now.residual))
+    terms = a, b, r, a * a, a * b, b * b, a * r, b * r
+    sums = reduce_each(terms, (lax.add,) * 8, (0,) * 8)
+
+    @bookkeeping
+    def least_squares(a: Array, b: Array, r: Array, *products: Array) -> tuple[Array, Array]:
+        share = jnp.where(relative, 1 / len(effect), 0).astype(a.dtype)
+        of_means = a * a, a * b, b * b, a * r, b * r
+        aa, ab, bb, ar, br = (p - share * m for p, m in zip(products, of_means, strict=True))
+        determinant = aa * bb - ab * ab
+        independent = determinant > 1e-4 * aa * bb
+        return (
+            jnp.where(independent, (ar * bb - br * ab) / determinant, ar / aa),
+            jnp.where(independent, (br * aa - ar * ab) / determinant, 0),
+        )
+
+    first, second = least_squares(*sums)
+    return _Move(
+        now.x - first * (now.x - last.x) - second * move.x,
+        now.residual - first * effect - second * move.residual,
     )
 
 
@@ -172,7 +221,18 @@ def _by_doubling(next_states: Array, discounts: Array, rhs: Array) -> Array:
     return lax.while_loop(matters, double, start)[0]
 
 
-def in_single_precision(chain: Model) -> Model:
-    return jax.tree.map(
-        lambda x: x.astype(jnp.float32) if jnp.result_type(x) == "float64" else x, chain
-    )
+def _is_large(chain: Model) -> bool:
+    return chain.num_states > 2**15 or chain.entries > 2**19
+
+
+def narrowed(chain: Model) -> Model:
+    """The chain in float32, if it is large enough for memory to limit its sweeps.
+
+    Sweeps only find a correction, which the next backup checks in full precision.
+    """
+    large = _is_large(chain)
+
+    def narrow(x: Array) -> Array:
+        return x.astype(jnp.float32) if large and jnp.result_type(x) == "float64" else x
+
+    return lax.optimization_barrier(jax.tree.map(narrow, chain))

@@ -93,6 +93,13 @@ def lead_to(model: Model, arrived: Array, usable: Array, actions: Array) -> tupl
     return jnp.where(found >= 0, found, actions), found >= 0
 
 
+def ending_policy(model: Model, loops: Loops) -> tuple[Array, Array]:
+    """A policy that ends or stays in a free loop, and the states from which there is one."""
+    states = jnp.arange(model.num_states, dtype=jnp.int32)
+    actions, ends = lead_to(model, loops.members, model.rewards != -jnp.inf, jnp.zeros_like(states))
+    return jnp.where(loops.members, STAY, states * model.num_actions + actions), ends
+
+
 def as_actions(model: Model, loops: Loops, rows: Array) -> Array:
     """The policy in which each loop's states make their way to its chosen exit."""
     states, actions = jnp.divmod(rows, model.num_actions)

@@ -1,18 +1,21 @@
 """The exact methods. Each says how to choose actions, and how far to follow them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
 
 from adpjax.exact import linear
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Gauge
+from adpjax.exact.control import bookkeeping, when
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
 
-_SMALLEST_HALVED = 2**17
-"""Chains with more entries than this are limited by memory, and sweep faster in float32."""
+NO_ACTION = -2
+"""The policy before the first backup."""
 
 
 class Memory(NamedTuple):
@@ -23,6 +26,7 @@ class Memory(NamedTuple):
     size: Array
     leftover: Array
     """The size of the residual that the last evaluation left."""
+    rate: Array
     budget: Array
     waiting: Array
     """For how many turns progress has been slow, or an evaluation has been going on."""
@@ -30,7 +34,7 @@ class Memory(NamedTuple):
     @staticmethod
     def blank(dtype: jnp.dtype) -> "Memory":
         zero, count = jnp.zeros((), dtype), jnp.int32(0)
-        return Memory(count, zero, zero + jnp.inf, zero, zero, count)
+        return Memory(count, zero, zero + jnp.inf, zero, zero + 0.6, zero, count)
 
 
 class Decision(NamedTuple):
@@ -50,9 +54,13 @@ class Task(NamedTuple):
     x: Array
     choice: Choice
     gauge: Gauge
-    target: Array
-    """The size of residual at which the run would end."""
-    most_work: Array | float
+    goal: Array
+    most_work: ArrayLike
+
+    @property
+    def target(self) -> Array:
+        """The size of residual at which the run would end."""
+        return self.goal / (1 + self.gauge.horizon.longest)
 
 
 class Advance(NamedTuple):
@@ -81,10 +89,9 @@ class ModifiedPolicyIteration(ValueIteration):
 
     def advance(self, task: Task, memory: Memory) -> Advance:
         chain, residual = task.bellman.chain(task.choice), task.choice.values - task.x
-        odd, even = linear.sweep_twice(
-            linear.System(chain=chain), residual, residual, (self.sweeps + 1) // 2
-        )
-        x = task.x + jnp.where(self.sweeps % 2 == 1, odd, even)
+        system = linear.System(chain=chain)
+        start = when(self.sweeps % 2 == 1, lambda x: residual + system.step(x), residual)
+        x = task.x + linear.sweep(system, residual, start, self.sweeps // 2)
         return Advance(x, memory, _work(self.sweeps, chain, task))
 
 
@@ -102,19 +109,19 @@ class PolicyIteration(ValueIteration):
         evaluated = memory.waiting % 100 == 0
         held = bellman.score_of(scores, policy)
         tied = greedy.values - held <= 2 * (memory.noise + bellman.noise)
-        keep = tied | ~evaluated
+        keep = (tied | ~evaluated) & (policy != NO_ACTION)
         choice = Choice(
             jnp.where(keep, held, greedy.values), jnp.where(keep, policy, greedy.policy)
         )
         return Decision(choice, (greedy.values - choice.values).max(), evaluated, evaluated)
 
     def advance(self, task: Task, memory: Memory) -> Advance:
-        chain = task.bellman.chain(task.choice)
-        x, result = _evaluate(task, chain, task.target / 16, jnp.inf)
-        memory = memory._replace(
-            noise=task.gauge.noise, waiting=jnp.where(result.finished, 0, memory.waiting + 1)
-        )
-        return Advance(x, memory, _work(result.sweeps, chain, task))
+        def plan() -> _Plan:
+            return _Plan(task.target / 16, jnp.inf, memory._replace(noise=task.gauge.noise))
+
+        advance, finished = _evaluate(task, task.bellman.chain(task.choice), plan)
+        waiting = jnp.where(finished, 0, memory.waiting + 1)
+        return advance._replace(memory=advance.memory._replace(waiting=waiting))
 
 
 class Adaptive(ValueIteration):
@@ -124,57 +131,74 @@ class Adaptive(ValueIteration):
         # Far from any reward all actions tie, and news travels one state per backup unless the
         # policy happens to point towards it. So when progress is slow, actions take turns to win
         # ties. The last backup is always a fair one.
-        actions = jnp.arange(bellman.model.num_actions)
+        actions = jnp.arange(bellman.model.num_actions, dtype=jnp.int32)
         nudging = memory.waiting > 1
-        favoured = nudging & (actions == memory.turns % len(actions))
-        return Decision(
-            bellman.backup(x, jnp.where(favoured, 1e-6 * memory.size, 0)), final=~nudging
-        )
+        favoured = nudging & (actions == lax.rem(memory.turns, jnp.int32(len(actions))))
+        bonus = jnp.where(favoured, max(8 * jnp.finfo(x.dtype).eps, 1e-8) * memory.size, 0)
+        return Decision(bellman.backup(x, bonus, zero=memory.turns == 0), final=~nudging)
 
     def advance(self, task: Task, memory: Memory) -> Advance:
-        chain, size = task.bellman.chain(task.choice), task.gauge.size
-        if chain.entries > _SMALLEST_HALVED:
-            chain = linear.in_single_precision(chain)
-        # If the new policy added little to the residual it is worth evaluating at length. If not,
-        # sweeps get about as much time as backups. Both limits tighten as the turns go by, so that
-        # in the end this is policy iteration, which always converges.
-        settled = size < 2 * memory.leftover
-        patience = 1 + memory.turns.astype(size.dtype) / 64
-        balanced = patience * K0 * (task.bellman.model.entries / chain.entries + 3)
-        budget = jnp.maximum(balanced, memory.budget * jnp.where(settled, GROW, SHRINK))
-        target = jnp.maximum(size * jnp.where(settled, ETA2, ETA) / patience, task.target / 2)
-        x, result = _evaluate(task, chain, target, budget)
-        memory = memory._replace(
-            turns=memory.turns + 1,
-            size=size,
-            leftover=result.size,
-            budget=jnp.minimum(budget, 1e6),
-            waiting=jnp.where(
-                (size > memory.size / 2) & (size > task.target), memory.waiting + 1, 0
-            ),
-        )
-        return Advance(x, memory, _work(result.sweeps, chain, task))
+        chain = linear.narrowed(task.bellman.chain(task.choice))
+
+        def plan() -> _Plan:
+            # Sweeps get about as much time as backups, and more once a new policy adds little to
+            # the residual. The limits tighten as the turns go by, so that in the end this is policy
+            # iteration, which always converges.
+            size, changed = task.gauge.size, task.gauge.changes.astype(task.x.dtype) / len(task.x)
+            similar = size < 3 * memory.leftover
+            patience = 1 + memory.turns.astype(size.dtype) / 64
+            balanced = patience * (task.bellman.model.entries / chain.entries * 0.4 + 7)
+            growth = jnp.where(changed == 0, 30, jnp.where(similar, 1.4, 0.5))
+            budget = jnp.clip(memory.budget * growth, balanced, 1e6)
+            share = jnp.minimum(changed / 10, jnp.where(similar, 1e-3, 0.03)) / patience
+            slow = (size > memory.size / 2) & (size > task.target)
+            waiting = jnp.where(slow, memory.waiting + 1, 0)
+            after = memory._replace(
+                turns=memory.turns + 1, size=size, budget=budget, waiting=waiting
+            )
+            return _Plan(jnp.maximum(size * share, task.target / 2), budget, after)
+
+        return _evaluate(task, chain, plan)[0]
 
 
-K0, GROW, SHRINK, ETA, ETA2 = eval(__import__("os").environ.get("TUNE", "2,3,.5,.03,1e-3"))
+class _Plan(NamedTuple):
+    """To what size of residual, and for how many sweeps at most, to evaluate a policy."""
+
+    target: Array
+    budget: ArrayLike
+    memory: Memory
 
 
-def _evaluate(
-    task: Task, chain: Model, target: Array, budget: Array | float
-) -> tuple[Array, linear.Approach]:
-    """Move `x` towards the values of the chosen policy."""
+def _evaluate(task: Task, chain: Model, plan: Callable[[], _Plan]) -> tuple[Advance, Array]:
+    """Move `x` towards the values of the chosen policy. Also says whether it got there."""
     gauge, dtype = task.gauge, task.x.dtype
-    # The constant part of the residual has a known effect. What is left is scaled to size 1, so
-    # that its digits all count even in float32.
-    centred = gauge.horizon.uniform & (gauge.shift != 0)
-    constant = jnp.where(centred, (gauge.low + gauge.high) / 2, 0)
-    unit = jnp.where(gauge.size > 0, gauge.size, 1)
-    rhs = ((task.choice.values - task.x - constant) / unit).astype(chain.dtype)
-    budget = jnp.minimum(budget, task.most_work * task.bellman.model.entries / chain.entries)
-    system = linear.System(chain=chain, relative=gauge.horizon.uniform)
-    result = linear.approach(system, rhs, (target / unit).astype(chain.dtype), budget)
-    x = task.x + unit * result.solution.astype(dtype) + constant * (1 + gauge.horizon.longest)
-    return x, result._replace(size=unit * result.size.astype(dtype))
+
+    @bookkeeping
+    def prepare() -> tuple[Array, Array, Array, linear.Effort, Memory]:
+        target, budget, memory = plan()
+        budget = jnp.minimum(budget, task.most_work * (task.bellman.model.entries / chain.entries))
+        # The constant part of the residual has a known effect. What is left is scaled to size 1,
+        # so that its digits all count even in float32.
+        uniform = gauge.horizon.uniform
+        constant = jnp.where(uniform & (gauge.shift != 0), (gauge.low + gauge.high) / 2, 0)
+        unit = jnp.where(gauge.size > 0, gauge.size, 1)
+        effort = linear.Effort(
+            *(x.astype(chain.dtype) for x in (target / unit, budget, memory.rate))
+        )
+        return uniform, constant, unit, effort, memory
+
+    uniform, constant, unit, effort, memory = prepare()
+    rhs = ((task.choice.values - task.x - constant) * (1 / unit)).astype(chain.dtype)
+    x, residual, pace = linear.approach(linear.System(chain=chain, relative=uniform), rhs, effort)
+    x = task.x + unit * (x + residual).astype(dtype) + constant * (1 + gauge.horizon.longest)
+    leftover, rate, work = bookkeeping(
+        lambda: (
+            unit * pace.size.astype(dtype),
+            pace.rate.astype(dtype),
+            _work(pace.sweeps, chain, task),
+        )
+    )()
+    return Advance(x, memory._replace(leftover=leftover, rate=rate), work), pace.finished
 
 
 def _work(sweeps: Array, chain: Model, task: Task) -> Array:

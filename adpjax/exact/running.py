@@ -9,10 +9,11 @@ from jax import Array, lax
 
 from adpjax import progress
 from adpjax.exact import driver, episodic
-from adpjax.exact.control import when
+from adpjax.exact.control import on_cpu, when
 from adpjax.exact.driver import Settings
 from adpjax.exact.loops import as_actions
 from adpjax.exact.solution import Solution
+from adpjax.exact.stopping import RUNNING
 from adpjax.models.model import Model
 from adpjax.pytree import is_traced
 
@@ -20,7 +21,7 @@ from adpjax.pytree import is_traced
 def run(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
     if not is_traced(model, settings, initial_values):
         solution = _run_from_host(model, settings, initial_values)
-    elif jax.default_backend() == "cpu" and settings.title is None:
+    elif on_cpu() and settings.title is None:
         # Lanes run one after another: each stays in the cache, and none waits for the slowest.
         solution = jax.custom_batching.sequential_vmap(_run_traced)(model, settings, initial_values)
     else:
@@ -35,7 +36,7 @@ def run(model: Model, settings: Settings, initial_values: Array | None) -> Solut
 def _run_from_host(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
     ends = not model.discounted and bool(_is_episodic(model))
     state = _start(ends, model, settings, initial_values)
-    while int((state.run if ends else state).status) == driver.RUNNING:
+    while int(state.tally.status) == RUNNING:
         state = _round(ends, model, settings, state)
     return _finish(ends, model, settings, state)
 
@@ -44,7 +45,9 @@ def _run_from_host(model: Model, settings: Settings, initial_values: Array | Non
 def _run_traced(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
     def whole_run(ends: bool) -> Solution:
         state = _start(ends, model, settings, initial_values)
-        state = lax.while_loop(lambda s: s.running, partial(_round, ends, model, settings), state)
+        state = lax.while_loop(
+            lambda s: s.tally.running, partial(_round, ends, model, settings), state
+        )
         return _finish(ends, model, settings, state)
 
     # At discount 1 the discounted run gives up after one backup, having no finite bound.
@@ -77,9 +80,9 @@ def _finish(ends: bool, model: Model, settings: Settings, state: Any) -> Solutio
     return Solution(
         values=run.base,
         policy=jax.jit(as_actions)(model, state.loops, run.policy) if ends else run.policy,
-        error_bound=run.bound,
-        status=run.status,
-        iterations=run.iterations,
-        work=run.work,
+        error_bound=run.tally.bound,
+        status=run.tally.status,
+        iterations=run.tally.iterations,
+        work=run.tally.work,
         history=run.history,
     )

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from adpjax.models.space import Point, Space
 from adpjax.pytree import Pytree, is_concrete
 from adpjax.status import ModelError, SolveError, Status
 
@@ -36,6 +38,23 @@ class Solution(Pytree):
     history: History | None = None
     probabilities: Array | None = None
     """With a temperature, the probability of each action, [S, A]."""
+    states: Space | None = None
+    actions: Space | None = None
+    """Those of the `Problem` that was solved, if it was one."""
+
+    def value(self, **state: ArrayLike) -> Array:
+        """The value of a state given by name, interpolated between grid points."""
+        return self._spaces()[0].interpolate(self.values, **state)
+
+    def action(self, **state: ArrayLike) -> Point:
+        """The policy's action, by name, at the nearest state."""
+        states, actions = self._spaces()
+        return actions.point(self.policy[states.index(**state)])
+
+    def _spaces(self) -> tuple[Space, Space]:
+        if self.states is None or self.actions is None:
+            raise TypeError("A table's states have no names. Index `values` and `policy` instead.")
+        return self.states, self.actions
 
     @property
     def converged(self) -> Array:

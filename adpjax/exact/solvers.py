@@ -13,6 +13,7 @@ from adpjax.exact import methods, running
 from adpjax.exact.bellman import q_table
 from adpjax.exact.driver import Settings
 from adpjax.exact.solution import Solution, failure
+from adpjax.exact.stopping import Limits
 from adpjax.models.checks import as_array
 from adpjax.models.model import Model
 from adpjax.models.policies import policy_chain
@@ -110,8 +111,10 @@ def _solve(
     limit = _MAX_ITERATIONS if max_iterations is None else max_iterations
     settings = Settings(
         method=method,
-        tol=dtype(np.nan) if tol is None else _number("tol", tol, dtype, 0),
-        max_iterations=_number("max_iterations", limit, np.int32, 1),
+        limits=Limits(
+            dtype(np.nan) if tol is None else _number("tol", tol, dtype, 0),
+            _number("max_iterations", limit, np.int32, 1),
+        ),
         temperature=None if temperature is None else _number("temperature", temperature, dtype, 0),
         history_length=_history_length(max_iterations, model, tol, initial_values, temperature)
         if history
@@ -122,7 +125,7 @@ def _solve(
     if not is_concrete(solution):
         return _blanked(solution, solution.converged) if throw else solution
     if throw and int(solution.status) != Status.SUCCESS:
-        raise failure(solution, None if tol is None else float(settings.tol))
+        raise failure(solution, None if tol is None else float(settings.limits.tol))
     if solution.history is None:
         return solution
     rows = operator.itemgetter(slice(int(solution.iterations)))

@@ -18,11 +18,15 @@ def take(table: Array, indices: Array) -> Array:
     rest = tuple(range(indices.ndim, indices.ndim + table.ndim - 1))
     return lax.gather(
         table,
-        indices.astype(jnp.uint32)[..., None],
+        unsigned(indices)[..., None],
         lax.GatherDimensionNumbers(rest, (0,), (0,)),
         (1, *table.shape[1:]),
         mode="promise_in_bounds",
     )
+
+
+def unsigned(indices: Array) -> Array:
+    return indices if indices.dtype == jnp.uint16 else indices.astype(jnp.uint32)
 
 
 def pick(table: Array, actions: Array) -> Array:
@@ -100,6 +104,13 @@ def reduce_each(
         lambda left, right: tuple(map(operator.call, combiners, left, right)),
         (arrays[0].ndim - 1,),
     )
+
+
+def largest(array: Array) -> Array:
+    """The largest absolute value. As a pair of reductions, it compiles to a single kernel."""
+    flat = array.ravel()
+    low, high = reduce_each((flat, flat), (lax.min, lax.max), (0, 0))
+    return jnp.maximum(-low, high)
 
 
 def row_max(terms: Array) -> Array:

@@ -3,8 +3,8 @@
 import collections
 import functools
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +88,61 @@ class Space(Pytree):
         """Every point, as one point of arrays."""
         return self.point(jnp.arange(self.size, dtype=jnp.int32))
 
+    def index(self, **fields: ArrayLike) -> Array:
+        """The number of the nearest point. Arrays of fields give an array of numbers."""
+        indices, weights = self._checked_location(fields)
+        return jnp.take_along_axis(indices, weights.argmax(-1)[..., None], -1)[..., 0]
+
+    def interpolate(self, table: ArrayLike, **fields: ArrayLike) -> Array:
+        """Read a table with one number for each point, multilinearly between grid points."""
+        indices, weights = self._checked_location(fields)
+        return (weights * jnp.asarray(table)[indices]).sum(-1)
+
+    def reshape(self, table: ArrayLike) -> Array:
+        """Give a table with one entry for each point an array axis for each axis of the space."""
+        return jnp.reshape(table, (*self.shape, *jnp.shape(table)[1:]))
+
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """The points along each axis. The axes of a vector field are called `name[0]` and so on."""
+        names = [
+            label
+            for name, axis in self.layout
+            for label in (
+                [f"{name}[{k}]" for k in range(len(axis))] if isinstance(axis, tuple) else [name]
+            )
+        ]
+        return dict(zip(names, map(np.asarray, self._axes()), strict=True))
+
+    def locate(self, point: Point) -> "Location":
+        """The points around `point`, with their multilinear weights, along a new last axis.
+
+        A point outside the space is moved to its edge, and flagged.
+        """
+        indices, weights, inside = jnp.zeros(1, jnp.int32), jnp.ones(1), jnp.array(True)
+        for axis, coordinate in zip(self._axes(), self._coordinates_of(point), strict=True):
+            place = (_on_range if isinstance(axis, range) else _on_grid)(axis, coordinate)
+            indices = _outer(jnp.add, indices * len(axis), place.indices)
+            weights = _outer(jnp.multiply, weights, place.weights)
+            inside &= place.inside
+        return Location(indices, jnp.broadcast_to(weights, indices.shape), inside)
+
+    def _checked_location(self, fields: dict[str, ArrayLike]) -> tuple[Array, Array]:
+        indices, weights, inside = _locate(self, self(**fields))
+        if is_concrete(inside) and not inside.all():
+            raise ModelError(f"{describe(self(**fields))} is not in {self}.")
+        return indices, jnp.where(inside[..., None], weights, jnp.nan)
+
+    def _coordinates_of(self, point: Point) -> Iterator[Array]:
+        for (name, axis), field in zip(self.layout, map(jnp.asarray, point), strict=True):
+            if not isinstance(axis, tuple):
+                yield field
+            elif field.shape[-1:] == (len(axis),):
+                yield from (field[..., k] for k in range(len(axis)))
+            else:
+                raise ModelError(
+                    f"`{name}` has shape {field.shape}, but is a vector of {len(axis)}."
+                )
+
     def sample(self, key: Array) -> Point:
         """A uniform draw, which on a grid may fall anywhere between its ends."""
         coordinates = [
@@ -115,6 +170,51 @@ class Space(Pytree):
             return jnp.stack(parts, -1) if parts else jnp.zeros((*batch, 0), jnp.int32)
 
         return _point_type(self.names)(*(field(axis) for _, axis in self.layout))
+
+
+class Location(NamedTuple):
+    indices: Array
+    weights: Array
+    inside: Array
+
+
+_locate = jax.jit(Space.locate)
+
+
+def describe(point: Point) -> str:
+    """A point as users write it, for messages."""
+    texts = (
+        np.array2string(np.asarray(x), precision=7, separator=", ", threshold=12) for x in point
+    )
+    return (
+        f"({', '.join(f'{name}={text}' for name, text in zip(point._fields, texts, strict=True))})"
+    )
+
+
+def _on_range(axis: range, coordinate: Array) -> Location:
+    offset = jnp.round(coordinate).astype(jnp.int32) - axis.start
+    position = jnp.clip(jax.lax.div(offset, np.int32(axis.step)), 0, len(axis) - 1)
+    return Location(
+        position[..., None], jnp.ones(1), axis.start + axis.step * position == coordinate
+    )
+
+
+def _on_grid(grid: Array, coordinate: Array) -> Location:
+    # Arithmetic that should land on an end of the grid may miss it by a few roundings.
+    slack = 8 * jnp.finfo(jnp.result_type(coordinate, 0.0)).eps * jnp.abs(grid).max()
+    inside = (coordinate >= grid[0] - slack) & (coordinate <= grid[-1] + slack)
+    if len(grid) == 1:
+        return Location(jnp.zeros((*inside.shape, 1), jnp.int32), jnp.ones(1), inside)
+    above = jnp.searchsorted(grid, coordinate, side="right", method="scan_unrolled")
+    above = jnp.clip(above, 1, len(grid) - 1).astype(jnp.int32)
+    share = (coordinate - grid[above - 1]) / (grid[above] - grid[above - 1])
+    share = jnp.where(share < 0, 0, jnp.where(share > 1, 1, share))
+    return Location(jnp.stack([above - 1, above], -1), jnp.stack([1 - share, share], -1), inside)
+
+
+def _outer(combine: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
+    pairs = combine(left[..., :, None], right[..., None, :])
+    return pairs.reshape(*pairs.shape[:-2], pairs.shape[-2] * pairs.shape[-1])
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.models import checks, ragged
-from adpjax.models.kernels import index_type, pick, row_max, row_sum, sum_depth, take
+from adpjax.models.kernels import index_type, pick, row_max, row_sum, sum_depth, take, unsigned
 from adpjax.models.model import Drift, Model, cancellation, weighted_drift
 from adpjax.models.table import Table, row_scale
 from adpjax.status import ModelError
@@ -116,7 +116,7 @@ class SparseMDP(Table):
     def follow(self, actions: Array) -> Model:
         return self._with_rows(
             actions,
-            successors=pick(self.successors, actions),
+            successors=unsigned(pick(self.successors, actions)),
             probabilities=pick(self.probabilities, actions),
             tail=self.tail and self.tail.follow(actions, self.num_actions),
         )

@@ -1,0 +1,103 @@
+"""What can be proved at discount 1: a bound on the error, or that the value is unbounded."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from adpjax.exact import linear
+from adpjax.exact.bellman import Bellman, Choice
+from adpjax.exact.bounds import Gauge, Horizon, default_tolerance, extremes, gauge_of
+from adpjax.exact.control import bookkeeping
+from adpjax.exact.loops import settle
+from adpjax.exact.methods import Adaptive, Advance, Memory, Task
+from adpjax.models.kernels import largest
+from adpjax.models.model import rounding
+
+
+class Proof(NamedTuple):
+    bound: Array
+    """On the error of the base, or infinite."""
+    steps: Array
+    """About the longest expected episode under a policy that is nearly optimal."""
+    residual: Array
+    policy: Array
+
+
+class _Side(NamedTuple):
+    y: Array
+    policy: Array
+    memory: Memory
+    bonus: Array
+    first_residual: Array
+    work: Array
+    holds: Array
+
+
+def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
+    """Bracket the optimal values, by solving roughly with a small bonus, then a toll, on each step.
+
+    With the bonus, `T y < y` in every state. So every loop loses, and no policy earns more than
+    `y`. With the toll, `T y > y`. So its greedy policy has no loop, and earns at least `y`.
+    """
+    zero = jnp.zeros((), x.dtype)
+
+    def side(sign: Array) -> _Side:
+        def turn(last: _Side) -> _Side:
+            choice = bellman.backup(last.y)
+            seen = extremes(bellman, last.y, choice, last.policy)
+
+            @bookkeeping
+            def assess() -> tuple[Gauge, Array, Array, Array]:
+                own, first = _one_step(seen, bellman), last.work == 0
+                noise = own.noise + bellman.noise + jnp.finfo(x.dtype).tiny * 2**24
+                wanted = jnp.minimum(own.residual, default_tolerance(own.scale) / 64)
+                bonus = jnp.maximum(jnp.where(first, wanted, last.bonus), 2 * noise)
+                holds = jnp.where(sign > 0, -own.high, own.low) > bonus / 2
+                gauge = _one_step(
+                    (own.low + sign * bonus, own.high + sign * bonus, *seen[2:]), bellman
+                )
+                return gauge, bonus, jnp.where(first, own.residual, last.first_residual), holds
+
+            gauge, bonus, first_residual, holds = assess()
+            paid = choice._replace(values=choice.values + sign * bonus)
+            task = Task(bellman, last.y, paid, gauge, bonus / 2, most_work)
+            y, memory, work = lax.cond(
+                holds,
+                lambda: Advance(last.y, last.memory, zero),
+                lambda: Adaptive().advance(task, last.memory),
+            )
+            return _Side(
+                y, choice.policy, memory, bonus, first_residual, last.work + work + 1, holds
+            )
+
+        policy = jnp.zeros(len(x), jnp.int32)
+        first = _Side(x, policy, Memory.blank(x.dtype), zero, zero, zero, zero > 0)
+        return lax.while_loop(lambda side: ~side.holds & (side.work < most_work), turn, first)
+
+    sides = lax.map(side, jnp.array([1, -1], x.dtype))
+    return Proof(
+        bound=jnp.where(sides.holds.all(), largest(sides.y) * (1 + rounding(0, x.dtype)), jnp.inf),
+        steps=largest(sides.y[0] - sides.y[1]) / sides.bonus.sum(),
+        residual=sides.first_residual[0],
+        policy=sides.policy[1],
+    )
+
+
+def has_gaining_loop(bellman: Bellman, x: Array, sweeps: Array) -> Array:
+    """Whether the greedy policy has a loop that surely gains. More `sweeps` find longer loops."""
+    choice: Choice = bellman.backup(x)
+    system = linear.System(chain=bellman.chain(choice))
+    noise = _one_step(extremes(bellman, x, choice, choice.policy), bellman).noise + bellman.noise
+    # Around a loop the residual averages to the loop's gain, and smoothing keeps that average.
+    gain = lax.fori_loop(
+        0, sweeps, lambda _, gain: (gain + system.step(gain)) / 2, choice.values - x
+    )
+    noise += sweeps * rounding(bellman.model.depth, x.dtype) * jnp.abs(gain)
+    escapes = ~(gain > noise) | (system.chain.leak[:, 0] > 0)
+    return ~settle(lambda found: found | (system.step(found.astype(x.dtype)) > 0), escapes).all()
+
+
+def _one_step(seen: tuple[Array, ...], bellman: Bellman) -> Gauge:
+    zero = jnp.zeros_like(seen[0])
+    return gauge_of(seen, bellman, Horizon(zero, zero + 1))
