@@ -1,26 +1,39 @@
 """The `adpjax` command. Its modules load JAX only once a command runs, so `--help` is quick."""
 
 import sys
+from collections.abc import Sequence
 
 import typer
 
 from adpjax.cli.compare import compare
-from adpjax.cli.fit import fit
+from adpjax.cli.logs import act, fit
 from adpjax.cli.solve import solve
 from adpjax.status import SolveError
 
 app = typer.Typer(
     help="Exact and fitted dynamic programming.",
-    no_args_is_help=True,
+    epilog="Try: adpjax solve gridworld",
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (solve, compare, fit):
+for command in (solve, compare, fit, act):
     app.command()(command)
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The exit code is 1 for bad input or a failed run, and 2 for bad usage."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     try:
-        app()
-    except (ValueError, SolveError, OSError, ModuleNotFoundError, MemoryError) as error:
-        sys.exit(f"error: {' '.join(str(error).split())}")
+        return app(arguments or ["--help"], prog_name="adpjax", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        return _fail(f"{message.rstrip('.')} (see --help)", 2)
+    except (ValueError, SolveError, OSError, ImportError, MemoryError) as error:
+        return _fail(str(error) or type(error).__name__, 1)
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"error: {' '.join(message.split())}", file=sys.stderr)
+    return code

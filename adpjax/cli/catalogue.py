@@ -1,10 +1,14 @@
-"""The ready-made problems and the methods, by the names that the command line uses."""
+"""The problems that `solve` and `compare` take, and their methods, by name."""
 
 import enum
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 import adpjax as adp
+from adpjax.cli.output import busy
 
 
 def _key() -> Any:
@@ -23,7 +27,11 @@ PROBLEMS: dict[str, Callable[..., Any]] = {
     "tandem": lambda **options: adp.problems.tandem(100, **options),
     "stock": lambda **options: adp.problems.stock(**options),
     "icu-sepsis": lambda **options: adp.problems.icu_sepsis(**options).model,
+    "perishable-inventory": lambda **options: adp.problems.PerishableInventory(**options),
+    "savings": lambda **options: adp.problems.Savings(**options),
+    "bus-engine": lambda **options: adp.problems.BusEngine(**options),
 }
+_TEMPERATURES = {"bus-engine": 1.0}
 
 
 class Method(enum.StrEnum):
@@ -42,16 +50,47 @@ class Method(enum.StrEnum):
         }[self]
 
 
-def ready_made(name: str, discount: float | None) -> Any:
-    """Build a problem by name, in float64."""
-    build = PROBLEMS.get(name.lower().replace("_", "-"))
-    if build is None:
-        raise ValueError(f"There is no problem called {name!r}. Try {', '.join(PROBLEMS)}.")
-    use_float64()
-    return build() if discount is None else build(discount=discount)
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help=f"A .csv, .parquet or .npz file, or one of: {', '.join(PROBLEMS)}."
+    ),
+]
+Discount = Annotated[
+    float | None,
+    typer.Option(min=0, max=1, help="Needed for a table. Named problems have their own."),
+]
+Tol = Annotated[float | None, typer.Option(min=0, help="The error bound to reach.")]
+Minimize = Annotated[bool, typer.Option("--minimize", help="The file's rewards are costs.")]
+Rewards = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="mdpsolver's rewards. MODEL is then its transitions."),
+]
 
 
-def use_float64() -> None:
+def open_problem(
+    source: str, discount: float | None, minimize: bool, rewards: Path | None
+) -> tuple[Any, float | None]:
+    """A problem in float64, from a file or by name, and the temperature that it is meant for."""
+    name, path = source.lower().replace("_", "-"), Path(source)
+    if name in PROBLEMS and not path.is_file():
+        if minimize or rewards:
+            raise ValueError(f"--minimize and --rewards are for files, and {source} is not one.")
+        _use_float64()
+        options = {} if discount is None else {"discount": discount}
+        return PROBLEMS[name](**options), _TEMPERATURES.get(name)
+    if not path.suffix and not path.exists():
+        raise ValueError(f"There is no file or problem {source!r}. Try {', '.join(PROBLEMS)}.")
+    with busy(f"reading {source}"):
+        _use_float64()
+        if rewards is None:
+            return adp.io.read_model(source, discount, minimize=minimize), None
+        if discount is None:
+            raise ValueError("mdpsolver's files do not say how to discount: give --discount.")
+        return adp.io.read_mdpsolver(source, rewards, discount, minimize=minimize), None
+
+
+def _use_float64() -> None:
     import jax
 
     jax.config.update("jax_enable_x64", True)

@@ -1,0 +1,65 @@
+"""Logged transitions from a Minari data set."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adpjax.fitted import Transitions
+from adpjax.io.logs import Log
+from adpjax.status import ModelError
+
+
+def read_minari(dataset: Any) -> Log:
+    """Read a data set with discrete actions, given as an object, a local id or a folder.
+
+    Arrays of observations keep their shape. Discrete ones become one-hot vectors, and the parts of
+    a dictionary or tuple are joined into one vector. Nothing is downloaded.
+    """
+    if not hasattr(dataset, "iterate_episodes"):
+        dataset = _open(dataset)
+    space = dataset.action_space
+    if type(space).__name__ != "Discrete":
+        raise ModelError(f"Fitted Q-iteration needs discrete actions, but these are {space}.")
+    parts = []
+    for episode in dataset.iterate_episodes():
+        seen = _observations(dataset.observation_space, episode.observations)
+        actions = np.ravel(episode.actions) - space.start
+        flags = episode.terminations, episode.truncations
+        parts.append((seen[:-1], actions, episode.rewards, seen[1:], *flags))
+    if not parts:
+        raise ModelError("The data set has no episodes.")
+    transitions = Transitions(*map(np.concatenate, zip(*parts, strict=True)))
+    size = math.prod(transitions.observations.shape[1:])
+    features = tuple(f"observation[{k}]" for k in range(size)) if size > 1 else ("observation",)
+    return Log(transitions, features, pd.RangeIndex(space.start, space.start + space.n))
+
+
+def _open(name: Any) -> Any:
+    try:
+        import minari
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError("This needs Minari: pip install 'minari[hdf5]'") from None
+
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        return minari.load_dataset(str(name), download=False)
+    for data in folder / "data", folder:
+        if (data / "metadata.json").is_file():
+            return minari.MinariDataset(data)
+    raise FileNotFoundError(f"{folder} is not a Minari data set: it has no data/metadata.json.")
+
+
+def _observations(space: Any, steps: Any) -> np.ndarray:
+    match type(space).__name__:
+        case "Box" | "MultiBinary" | "MultiDiscrete":
+            return np.asarray(steps)
+        case "Discrete":
+            return np.float32(np.reshape(steps, (-1, 1)) == space.start + np.arange(space.n))
+        case "Dict" | "Tuple":
+            keys = space.spaces if isinstance(space.spaces, dict) else range(len(space.spaces))
+            parts = (_observations(space[key], steps[key]) for key in keys)
+            return np.hstack([part.reshape(len(part), -1) for part in parts])
+    raise ModelError(f"Observations must be numbers, but these are {space}.")
