@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from adpjax import progress
 from adpjax.fitted.fit import Fit
 from adpjax.fitted.health import ADVICE, History, Limits, judge
+from adpjax.fitted.lanes import lane_by_lane
 from adpjax.fitted.modules import Module
 from adpjax.fitted.neural import Neural
 from adpjax.fitted.regression import Approximator, Examples, Stage, in_chunks, pick
@@ -62,7 +63,7 @@ class Method(Pytree):
         raise NotImplementedError
 
     def prepare(self) -> Self:
-        """Do the work that all rounds share."""
+        """Do the work that all rounds and seeds share, ahead of training a network."""
         return self
 
     def is_valid(self) -> Array:
@@ -115,27 +116,32 @@ def as_approximator(network: Any) -> Approximator:
 
 @jax.jit
 def _train(key: Array, method: Method, function: Any, fit: Any, settings: Settings) -> Fit:
+    if not (function or fit.function).is_exact:
+        method = method.prepare()
+    fit = lane_by_lane(_run, key, method, function, fit, settings)
+    valid = method.is_valid()
+    return fit.replace(status=judge(fit.history, fit.round, fit.limits, method.discount, valid))
+
+
+def _run(share: Array, key: Array, method: Method, function: Any, fit: Any, settings: Settings) -> Fit:
     first_key, rounds_key = jax.random.split(key)
     if fit is None:
         fit = _start(first_key, method, function, settings)
-    fit = method.adopt(_with_room(fit, settings.rounds)).replace(
-        key=jax.random.key_data(rounds_key)
-    )
-    method, first = method.prepare(), fit.round
+    fit = method.adopt(_with_room(fit, settings.rounds))
+    fit = fit.replace(key=jax.random.key_data(rounds_key), status=jnp.int32(Status.SUCCESS))
+    first = fit.round
     last = settings.rounds if settings.pause_at is None else settings.pause_at
     last = jnp.minimum(last, settings.rounds).astype(jnp.int32)
 
     def advance(_: Array, fit: Fit) -> Fit:
         fit = _round(method, fit, settings, (fit.round == first) | (not method.fixed_inputs))
         if settings.progress:
+            fraction = (share[0] + (fit.round - first) / (last - first)) / share[1]
             residual = fit.history.residual[fit.round - 1]
-            progress.report("Fitting", (fit.round - first) / (last - first), residual=residual)
+            progress.report("Fitting", fraction, residual=residual)
         return fit
 
-    fit = jax.lax.fori_loop(first, last, advance, fit.replace(status=jnp.int32(Status.SUCCESS)))
-    return fit.replace(
-        status=judge(fit.history, fit.round, fit.limits, method.discount, method.is_valid())
-    )
+    return jax.lax.fori_loop(first, last, advance, fit)
 
 
 def _start(key: Array, method: Method, function: Approximator, settings: Settings) -> Fit:
@@ -158,7 +164,7 @@ def _round(method: Method, fit: Fit, settings: Settings, fresh_inputs: Array) ->
     gather_key, backup_key, track_key = jax.random.split(key, 3)
     if method.plays:
         fit = method.gather(gather_key, fit, settings)
-    size = None if fit.function.is_exact else settings.updates * settings.batch_size
+    size = None if fit.function.is_exact else settings.examples_per_round
     examples, rewards, discounts = method.backup(backup_key, fit, size)
     probe = examples if size is None else jax.tree.map(lambda x: x[:_PROBE], examples)
 

@@ -83,7 +83,7 @@ def draw(key: Array, rows: Any, count: Any, size: int | None) -> tuple[Any, Arra
     if isinstance(count, int) and count <= size:
         numbers = jax.random.permutation(key, count)
     else:
-        numbers = jax.random.randint(key, size, 0, count, jnp.int32)
+        numbers = (jax.random.bits(key, (size,), jnp.uint32) % jnp.uint32(count)).astype(jnp.int32)
     return jax.tree.map(lambda column: column[numbers], rows), numbers, jnp.ones(len(numbers), bool)
 
 

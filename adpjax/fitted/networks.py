@@ -5,13 +5,14 @@ import math
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
 
 @dataclasses.dataclass(frozen=True)
 class MLP:
-    """A multilayer perceptron with ReLU units. `normalize` rescales the first layer's activity."""
+    """A multilayer perceptron with ReLU units. `normalize` keeps its values bounded far out."""
 
     hidden: tuple[int, ...] = (64, 64)
     normalize: bool = True
@@ -20,15 +21,10 @@ class MLP:
         object.__setattr__(self, "hidden", tuple(self.hidden))
 
     def __call__(self, shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module:
-        layers: list[Any] = [_flatten]
-        width = math.prod(shape)
-        for depth, units in enumerate(self.hidden):
-            # Random biases spread the first layer's kinks over the data, away from its mean.
-            bias = nnx.initializers.normal(1.0 if depth == 0 else 0.0)
-            layers.append(nnx.Linear(width, units, bias_init=bias, dot_general=_dot, rngs=rngs))
-            if self.normalize and depth == 0:
-                layers.append(nnx.RMSNorm(units, use_scale=False, rngs=rngs))
-            layers.append(jax.nn.relu)
+        layers: list[Any] = [_onto_sphere if self.normalize else _flatten]
+        width = math.prod(shape) + self.normalize
+        for units in self.hidden:
+            layers += [nnx.Linear(width, units, dot_general=_dot, rngs=rngs), jax.nn.relu]
             width = units
         zeros = nnx.initializers.zeros
         last = nnx.Linear(width, outputs, kernel_init=zeros, dot_general=_dot, rngs=rngs)
@@ -62,6 +58,13 @@ def is_grid(shape: tuple[int, ...]) -> bool:
 
 def _flatten(inputs: Array) -> Array:
     return inputs.reshape(len(inputs), -1)
+
+
+def _onto_sphere(inputs: Array) -> Array:
+    """Append a 1 and normalise. This loses nothing, and steadies training as a norm layer would."""
+    flat = _flatten(inputs)
+    scale = jax.lax.rsqrt(1 + (flat**2).mean(1, keepdims=True))
+    return jnp.concatenate([flat * scale, scale], 1)
 
 
 def _with_channels(grids: Array) -> Array:

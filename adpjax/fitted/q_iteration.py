@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.fitted.balance import cumulative_weights, draw_balanced
+from adpjax.fitted.coverage import Coverage, draw_balanced, survey
 from adpjax.fitted.driver import Backup, Method, train
 from adpjax.fitted.experience import Experience, draw, steps_per_round
 from adpjax.fitted.fit import Fit
@@ -49,6 +49,8 @@ class QFit(ActionValueFit):
 
     masked: bool
     """Whether the data said which actions are allowed, so that `act` must be told too."""
+    coverage: Coverage | None = None
+    caution: ArrayLike = 0.0
 
     def q_values(self, observations: ArrayLike, allowed: ArrayLike | None = None) -> Array:
         """[N, A] values: -inf for actions that the data lacks or that are not `allowed`."""
@@ -69,12 +71,20 @@ class QFit(ActionValueFit):
         rows = self._checked(problem.observe(state)[None]), allowed_actions(problem, state)[None]
         return jnp.where(self.failed, -1, self._act(rows)[0])
 
+    def _scores(self, observations: Array) -> Array:
+        q_values = self._copies(observations).mean(1)
+        if self.coverage is None:
+            return q_values
+        usual = self._copies(self.coverage.anchors).mean(1)
+        gap = jnp.median(2 * usual.std(1, where=self.logged))  # For two actions, their difference.
+        return q_values - self.caution * gap * self.coverage.straying(observations)
+
     def _q_values(self, rows: tuple[Array, Array]) -> Array:
         observations, allowed = rows
-        return jnp.where(allowed & self.logged, self._copies(observations).mean(1), -jnp.inf)
+        return jnp.where(allowed & self.logged, self._scores(observations), -jnp.inf)
 
     def _act(self, rows: tuple[Array, Array]) -> Array:
-        return _best(self._copies(rows[0]).mean(1), rows[1], self.logged)
+        return _best(self._scores(rows[0]), rows[1], self.logged)
 
     def _rows(self, observations: ArrayLike, allowed: ArrayLike | None) -> tuple[Array, Array]:
         observations = self._checked(observations)
@@ -98,6 +108,7 @@ class ActionValueMethod(Method):
 
     data: Any
     num_actions: int
+    coverage: Coverage | None = None
     weights: Any = None
 
     @property
@@ -125,9 +136,10 @@ class ActionValueMethod(Method):
         return super().is_valid() & (self.data is None or self.data.is_valid(self.num_actions))
 
     def prepare(self) -> Self:
-        return (
-            self if self.plays else self.replace(weights=cumulative_weights(self.data.observations))
-        )
+        if self.plays:
+            return self
+        coverage, weights = survey(self.data, self.num_actions)
+        return self.replace(coverage=coverage, weights=weights)
 
     def backup(self, key: Array, fit: Any, size: int | None) -> Backup:
         if self.plays:
@@ -174,6 +186,7 @@ class QIteration(ActionValueMethod):
     environment: Any
     steps: int
     double: bool
+    caution: ArrayLike
 
     @property
     def plays(self) -> bool:
@@ -196,6 +209,9 @@ class QIteration(ActionValueMethod):
         return QFit(
             **shared, **self._fields(network_key, function, data), batch=batch, masked=masked
         )
+
+    def adopt(self, fit: Any) -> Any:
+        return super().adopt(fit).replace(coverage=self.coverage, caution=self.caution)
 
     def gather(self, key: Array, fit: Any, settings: Settings) -> Any:
         rule, progress = as_rule(fit, self.environment), fit.round / settings.rounds
@@ -222,6 +238,7 @@ def fitted_q_iteration(
     environment: Problem | None = None,
     steps: int = 100_000,
     double: bool = False,
+    caution: ArrayLike = 4.0,
     resume: QFit | None = None,
     **settings: Any,
 ) -> QFit:
@@ -239,6 +256,9 @@ def fitted_q_iteration(
         steps: The most transitions that playing may add.
         double: Train two estimates on separate halves of the data, each valuing the other's best
             action. This removes the upward bias of a maximum over noise, at twice the cost.
+        caution: At observations far from all logged ones, where a network can only guess, how
+            strongly to prefer actions that lead back: a standard deviation nearer is worth this
+            many typical gaps between actions' values. Training and logged places are unaffected.
         resume: A fit to train further. `rounds` counts the rounds that it has done.
         settings: See `Settings`.
     """
@@ -260,6 +280,7 @@ def fitted_q_iteration(
         environment=environment,
         steps=steps,
         double=double,
+        caution=caution,
     )
     return train(key, method, network, resume, Settings(optimizer=optimizer, **settings))
 

@@ -21,7 +21,7 @@ class Settings(Pytree):
     """Examples in each gradient step."""
     optimizer: optax.GradientTransformation | None = static(None)
     """Any Optax optimiser. The default is Adam."""
-    learning_rate: ArrayLike = 3e-3
+    learning_rate: ArrayLike = 5e-3
     """The default optimiser's step size."""
     anneal: bool = True
     """Whether the optimiser's steps shrink towards zero over the rounds."""
@@ -38,6 +38,11 @@ class Settings(Pytree):
         for name in ("rounds", "updates", "batch_size", "track_every", "track_episodes"):
             if not hasattr(count := getattr(self, name), "__index__") or count < 1:
                 raise ValueError(f"`{name}` must be a positive integer, not {count!r}.")
+
+    @property
+    def examples_per_round(self) -> int:
+        """A network sees each target twice, which halves the cost of computing them."""
+        return max(self.updates // 2, 1) * self.batch_size
 
     def step_scale(self, round: Array) -> Array:
         """The factor on the optimiser's steps in this round, falling from 1 towards 0."""

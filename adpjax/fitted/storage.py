@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from adpjax.fitted.coverage import Coverage
 from adpjax.fitted.driver import as_approximator
 from adpjax.fitted.experience import Experience
 from adpjax.fitted.fit import Fit
@@ -82,6 +83,8 @@ def load(
         "limits": Limits.unknown(),
         "workspace": leaves["workspace"],
     }
+    if kind is QFit:
+        layouts["coverage"] = Coverage(*leaves["coverage"]) if leaves["coverage"] else None
     if kind is ValueFit:
         layouts["problem"] = _required("problem", problem)
     if kind is EvaluationFit:

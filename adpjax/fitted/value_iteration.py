@@ -19,7 +19,7 @@ from adpjax.models.rollouts import Step, as_rule
 from adpjax.models.table_problem import TableProblem, as_problem
 from adpjax.pytree import static
 
-_SUCCESSORS_PER_EXAMPLE = 3
+_SUCCESSORS_PER_EXAMPLE = 6
 """A round values about this many successors for each example that its gradient steps use."""
 _FEWEST_STATES = 256
 _STATES_FOR_EXACT_FIT = 4096
