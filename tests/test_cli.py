@@ -128,6 +128,9 @@ def test_fit_then_act(run):
     assert table[["id", "action"]].values.tolist() == [["007", "'=stop"], ["NA", "wait"]]
     np.testing.assert_allclose(table.value, [0.4, 1], atol=0.1)
     assert "no column 'x'" in run("act fit model.csv", 1)
+    other = adp.io.load("fit").fit
+    other.replace(history=other.history._replace(loss=other.history.loss + 1)).save("fit")
+    assert "features have no names" in run("act fit new.csv", 1)
     assert "for named problems" in run(f"{fit} --steps 5", 1)
 
 
@@ -135,10 +138,8 @@ def test_fit_hands_names_on(run):
     assert "CartPole-v1" in run("fit CartPol", 1)
 
 
-def test_progress_goes_to_a_terminal_only(run, monkeypatch, capsys):
-    assert main(["solve", "absent.csv"]) == 1
-    jax.config.update("jax_enable_x64", False)
-    assert "reading" not in capsys.readouterr().err
+def test_progress_goes_to_a_terminal_only(run, monkeypatch):
+    assert "reading" not in run("solve absent.csv", 1)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(output, "on_terminal", lambda: True)

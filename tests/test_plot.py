@@ -35,7 +35,7 @@ def test_arrows_point_the_way_and_skip_walls_and_goals(ax):
 
 def test_a_large_grid_has_few_arrows(ax):
     adp.plot.grid(solution(np.zeros(90_000), np.zeros(90_000, int)), (300, 300), ax)
-    assert (ax.collections[0].N, len(ax.texts)) == (2500, 0)
+    assert (ax.collections[0].N, len(ax.texts)) == (900, 0)
 
 
 def test_values_over_two_named_axes(ax):

@@ -32,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{message.rstrip('.')} (see --help)", 2)
     except (ValueError, SolveError, OSError, ImportError, MemoryError) as error:
         return _fail(str(error) or type(error).__name__, 1)
+    except Exception as error:
+        return _fail(f"unexpected {type(error).__name__}: {error}", 1)
 
 
 def _fail(message: str, code: int) -> int:

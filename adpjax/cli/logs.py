@@ -155,7 +155,7 @@ def _fit_log(
 def _read(source: str, features: str | None, minimize: bool) -> Any:
     if not source.startswith(_MINARI) and not Path(source).is_dir():
         names = None if features is None else [name.strip() for name in features.split(",")]
-        return adp.io.read_log(source, names, minimize=minimize)
+        return adp.io.read_log(source, names, minimize=minimize).sorted()
     if features or minimize:
         raise ValueError("--features and --minimize are for tables, not for Minari data sets.")
     return adp.io.read_minari(source.removeprefix(_MINARI))

@@ -77,15 +77,16 @@ def _named_layout(lines: list[str], expected: Sequence[str]) -> Layout:
 
 
 def _positional_layout(path: Path, lines: list[str], columns: Sequence[str]) -> Layout:
-    """The data starts at the first line that is wide enough and has a whole number in it."""
+    """The data starts at the first line that is wide enough and has a number in it."""
     for number, line in enumerate(lines):
         # Commas come last, since they may be decimal marks.
         for separator in reversed(_SEPARATORS):
             cells = _split(line, separator)
             if len(cells) < len(columns):
                 continue
-            if any(cell.isdigit() for cell in cells):
-                if any(cell.lstrip("+-")[:1].isdigit() for cell in cells[len(columns) :]):
+            numeric = [re.fullmatch(r"[+-]?\d[\d.,e+-]*", cell) for cell in cells]
+            if any(numeric):
+                if any(numeric[len(columns) :]):
                     raise ModelError(
                         f"{path}, row {number + 1} has {len(cells)} columns, but should have "
                         f"{', '.join(columns)}."
@@ -165,8 +166,8 @@ def _not_utf8(path: Path, row: int) -> ModelError:
 def _wrong_width(path: Path, row: pyarrow.csv.InvalidRow, layout: Layout) -> ModelError:
     extra = row.actual_columns > row.expected_columns
     return ModelError(
-        f"{path}, row {row.number}: there are {row.actual_columns} cells, not "
-        f"{row.expected_columns}, in {row.text[:80]!r}."
+        f"{path}, row {row.number}: expected {row.expected_columns} cells, but found "
+        f"{row.actual_columns} in {row.text[:80]!r}."
         + extra
         * f" Put quotes around a name or number with {layout.separator!r} in it."
     )

@@ -1,6 +1,7 @@
 """The names of columns, and the other ways in which people write them."""
 
 import re
+from typing import Any
 
 _ALIASES = {
     "state": ["states", "from_state", "state_from", "current_state"],
@@ -28,3 +29,8 @@ _MEANINGS = {plain(alias): plain(name) for name, aliases in _ALIASES.items() for
 def meaning(header: str) -> str:
     """What all the spellings of one column have in common."""
     return _MEANINGS.get(plain(header), plain(header))
+
+
+def some(names: Any, most: int = 8) -> str:
+    """The first few names, for a summary."""
+    return ", ".join(map(str, names[:most])) + ", ..." * (len(names) > most)

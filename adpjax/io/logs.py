@@ -5,12 +5,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
 from adpjax.fitted import Transitions, fitted_q_iteration
+from adpjax.io.headers import some
 from adpjax.io.named_fit import NamedFit
 from adpjax.io.sheet import Sheet
 from adpjax.io.sources import Source, open_sheet
@@ -38,10 +40,18 @@ class Log:
         fit = fitted_q_iteration(key, self.transitions, discount, len(self.actions), **options)
         return NamedFit(fit, self.features, self.actions, self.minimize)
 
-    def __repr__(self) -> str:
-        def some(names: Any) -> str:
-            return ", ".join(map(str, names[:8])) + f", ... ({len(names):,})" * (len(names) > 8)
+    def sorted(self) -> "Log":
+        """With the features in alphabetical order, so that a fit does not depend on the file's."""
+        order = np.argsort([name.casefold() for name in self.features], kind="stable")
+        columns = "observations", "next_observations"
+        moved = {name: np.asarray(getattr(self.transitions, name))[:, order] for name in columns}
+        return dataclasses.replace(
+            self,
+            transitions=self.transitions.replace(**jax.device_put(moved)),
+            features=tuple(self.features[place] for place in order),
+        )
 
+    def __repr__(self) -> str:
         return (
             f"Log({len(self.transitions):,} transitions; features {some(self.features)}; "
             f"actions {some(self.actions)}"
@@ -71,7 +81,7 @@ def read_log(
     others = [k for k, header in enumerate(sheet.headers) if k not in reserved and _named(header)]
     now, then = _feature_columns(sheet, others, features)
     rewards, *numbers = sheet.numbers(reward, *now, *then)
-    action_names, (actions,) = sheet.names(action)
+    action_names, actions = _read_actions(sheet, action)
     for column, cells in zip(now, numbers, strict=False):
         sheet.require_finite(column, cells)
     observations = np.stack(numbers[: len(now)], 1)
@@ -114,6 +124,20 @@ def read_log(
 def _named(header: str) -> bool:
     """pandas writes its index as a column without a name, and reads that as 'Unnamed: 0'."""
     return not re.fullmatch(r"(Unnamed: \d+)?", header)
+
+
+def _read_actions(sheet: Sheet, column: int) -> tuple[pd.Index, np.ndarray]:
+    """A slip of the keyboard would become an action of its own, valued by a row or two."""
+    names, (actions,) = sheet.names(column)
+    looks = names.astype(str).str.normalize("NFKC").str.casefold()
+    looks = looks.str.replace(r"(?s)(.)(\.0*|\x00+)$", r"\1", regex=True)
+    if looks.has_duplicates:
+        (alike,) = np.nonzero(looks == looks[looks.duplicated()][0])
+        rare, *_, usual = sorted(alike, key=lambda action: np.count_nonzero(actions == action))
+        sheet.refuse(
+            actions == rare, column, f"but other rows have {names[usual]!r}. Use one spelling."
+        )
+    return names, actions
 
 
 def _read_flags(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:

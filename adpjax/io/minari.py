@@ -57,7 +57,7 @@ def _observations(space: Any, steps: Any) -> np.ndarray:
         case "Box" | "MultiBinary" | "MultiDiscrete":
             return np.asarray(steps)
         case "Discrete":
-            return np.float32(np.reshape(steps, (-1, 1)) == space.start + np.arange(space.n))
+            return np.equal.outer(np.ravel(steps) - space.start, range(space.n)).astype(np.float32)
         case "Dict" | "Tuple":
             keys = space.spaces if isinstance(space.spaces, dict) else range(len(space.spaces))
             parts = (_observations(space[key], steps[key]) for key in keys)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
+from adpjax.io.headers import some
 from adpjax.models.sparse import SparseMDP
 from adpjax.pytree import static
 
@@ -47,11 +48,8 @@ class NamedMDP(SparseMDP):
         self._set(**vars(table) | {"names": names, "minimize": minimize})
 
     def __repr__(self) -> str:
-        def some(names: pd.Index) -> str:
-            return ", ".join(map(str, names[:3])) + ", ..." * (len(names) > 3)
-
         costs = "; costs" * self.minimize
         return (
-            f"{super().__repr__().removesuffix(')')}{costs}; states {some(self.names.states)}; "
-            f"actions {some(self.names.actions)})"
+            f"{super().__repr__().removesuffix(')')}{costs}; states {some(self.names.states, 3)}; "
+            f"actions {some(self.names.actions, 3)})"
         )

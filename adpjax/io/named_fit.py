@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import tempfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ import pandas as pd
 
 from adpjax import fitted
 from adpjax.io.archive import FORMAT_VERSION, checked_description
-from adpjax.io.headers import plain
+from adpjax.io.headers import plain, some
 from adpjax.io.sources import FilePath, Source, open_sheet
-from adpjax.status import ModelError
 
 _NAMES = "adpjax-names.json"
 
@@ -42,7 +42,7 @@ class NamedFit:
         if not (finite := np.isfinite(values := q_values.max(1))).all():
             raise sheet.error(finite.argmin(), "the features are too large for the fit.")
         headers = [f"input_{x}" if plain(x) in ("action", "value") else x for x in sheet.headers]
-        frame = sheet.table.rename_columns(headers).to_pandas(ignore_metadata=True)
+        frame = sheet.table.rename_columns(headers).to_pandas(integer_object_nulls=True)
         if sheet.separator:
             for column, cells in zip(columns, numbers, strict=True):
                 frame.isetitem(column, cells)
@@ -61,6 +61,7 @@ class NamedFit:
             "features": self.features,
             "actions": self.actions.tolist(),
             "minimize": self.minimize,
+            "fingerprint": _fingerprint(self.fit),
         }
         with tempfile.TemporaryDirectory(prefix=".adpjax-", dir=folder) as scratch:
             draft = Path(scratch, "new")
@@ -72,8 +73,7 @@ class NamedFit:
                 part.rename(old)
 
     def __repr__(self) -> str:
-        counts = f"{len(self.features):,} features, {len(self.actions):,} actions"
-        return f"NamedFit({counts}, {self.fit})"
+        return f"NamedFit(features {some(self.features)}; actions {some(self.actions)}; {self.fit})"
 
 
 def fit_destination(path: FilePath) -> Path:
@@ -84,14 +84,17 @@ def fit_destination(path: FilePath) -> Path:
     return folder
 
 
-def load_fit(path: FilePath, **code: Any) -> Any:
+def load_fit(path: FilePath) -> Any:
     """A `NamedFit` if the folder has names, or else a plain fit. See `adpjax.fitted.load`."""
     folder = Path(path).expanduser()
-    fit = fitted.load(folder, **code)
+    fit = fitted.load(folder)
     if not (file := folder / _NAMES).exists():
         return fit
     names = checked_description(file, file.read_bytes())
-    features, actions = tuple(names["features"]), pd.Index(names["actions"])
-    if (len(features), len(actions)) != (np.prod(fit.observation_shape), fit.logged.shape[-1]):
-        raise ModelError(f"{file} belongs to another fit than the one in {folder}.")
-    return NamedFit(fit, features, actions, names["minimize"])
+    if names["fingerprint"] != _fingerprint(fit):  # A plain fit has since been saved here.
+        return fit
+    return NamedFit(fit, tuple(names["features"]), pd.Index(names["actions"]), names["minimize"])
+
+
+def _fingerprint(fit: Any) -> int:
+    return zlib.crc32(np.nan_to_num(np.asarray(fit.history.loss, "<f4")).tobytes())

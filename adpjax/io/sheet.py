@@ -2,7 +2,8 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from adpjax.io.headers import meaning
+from adpjax.io.headers import meaning, some
 from adpjax.status import ModelError
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -65,9 +66,10 @@ class Sheet:
         if None in places:
             missing = names[places.index(None)]
             hint = missing == "reward" and self.find("cost") is not None
+            present = some([repr(header[:40]) for header in self.headers], 12)
             raise ModelError(
-                f"{self.origin} has no column {missing!r}. It needs {_listed(names)}, and has "
-                f"{_listed(self.headers)}." + hint * " For costs, use --minimize (minimize=True)."
+                f"{self.origin} has no column {missing!r}. It needs {some(names)}, and has "
+                f"{present}." + hint * " For costs, use --minimize (minimize=True)."
             )
         if not len(self):
             raise ModelError(f"{self.origin} has no rows of data.")
@@ -96,7 +98,7 @@ class Sheet:
 
     def names(self, *columns: int) -> Coded:
         """Number the names in these columns as they first appear, or whole numbers by size."""
-        texts, codes = zip(*map(self._distinct, columns), strict=True)
+        texts, codes = zip(*_in_parallel(self._distinct, columns), strict=True)
         text = pa.concat_arrays(texts)
         # An accent can be stored in two ways that look alike.
         keys = text if _all(pc.string_is_ascii(text)) else pc.utf8_normalize(text, "NFD")
@@ -121,7 +123,7 @@ class Sheet:
         cells = [self.table.column(column) for column in columns]
         if self.separator != ";":
             try:
-                return [_floats(column) for column in cells]
+                return _in_parallel(_floats, cells)
             except pa.ArrowException:
                 pass
         texts = {
@@ -171,6 +173,9 @@ class Sheet:
             for mark in ".,"
         }
         if marked["."] and marked[","]:
+            for column in sorted(marked["."].keys() & marked[","].keys()):
+                both = pc.and_(marked["."][column], marked[","][column])
+                self.refuse(both, column, "which has a thousands separator. Remove it.")
             other, points = next(iter(marked["."].items()))
             position = pc.index(points, True).as_py()
             column, commas = next(iter(marked[","].items()))
@@ -220,13 +225,14 @@ class Sheet:
             ) from None
 
 
+def _in_parallel(convert: Callable[[Any], Any], columns: Sequence[Any]) -> list[Any]:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(convert, columns))
+
+
 def _floats(cells: Any) -> np.ndarray:
     return np.asarray(pc.cast(cells, pa.float64(), safe=False))
 
 
 def _all(flags: Any) -> bool:
     return pc.all(flags, min_count=0).as_py()
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:12]) + ", ..." * (len(names) > 12)

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ MAX_CELLS = 300_000_000
 PARQUET = ".parquet", ".pq"
 
 FilePath = str | os.PathLike[str]
-Source = FilePath | pd.DataFrame
+Source: TypeAlias = FilePath | pd.DataFrame
 
 
 def open_sheet(source: Source, expected: Sequence[str], by_position: bool = False) -> Sheet:
@@ -123,7 +123,7 @@ def _from_series(column: Any) -> Any:
 def _from_columns(origin: str, columns: Any, rows: Any = None) -> Sheet:
     """Typed columns as a sheet. Their rows count from 0, as pandas and NumPy show them."""
     pairs = columns.items() if isinstance(columns, dict) else columns
-    flat = [part for name, column in pairs for part in _unstacked(origin, name, column)]
+    flat = [part for name, column in pairs for part in _unstacked(name, column)]
     for name, column in flat:
         if len(column) != len(flat[0][1]):
             raise ModelError(
@@ -134,14 +134,14 @@ def _from_columns(origin: str, columns: Any, rows: Any = None) -> Sheet:
     return Sheet(origin, table, range(len(table)) if rows is None else rows)
 
 
-def _unstacked(origin: str, name: str, column: Any) -> list[tuple[str, Any]]:
+def _unstacked(name: str, column: Any) -> list[tuple[str, Any]]:
     """A column of vectors, `x`, becomes the columns `x[0]`, `x[1]` and so on."""
     if not isinstance(column, np.ndarray):
         if not hasattr(column.type, "value_field") or not len(column):
             return [(name, column)]
         lengths = np.asarray(pc.list_value_length(column))
-        if (uneven := lengths != lengths[0]).any():
-            raise ModelError(f"{origin}, row {uneven.argmax()}: {name!r} has another length.")
+        if (lengths != lengths[0]).any():
+            return [(name, column)]
         column = np.asarray(pc.list_flatten(column)).reshape(len(column), -1)
     if column.ndim == 0:
         return []

@@ -11,10 +11,12 @@ from numpy.typing import ArrayLike
 from adpjax.plot._canvas import axes
 from adpjax.problems._gridworld import MOVES
 
-_MOST_ARROWS = 50
+_MOST_ARROWS = 30
 """Along one side. A larger grid shows the arrows of evenly spaced cells."""
 _MOST_NUMBERS = 12
 _WALL = "0.25"
+_IN_CELLS: Any = {"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "pivot": "middle"}
+_HEAD: Any = {"headwidth": 4, "headlength": 4, "headaxislength": 3.6}
 
 
 def grid(solution: Any, world: Any, ax: Axes | None = None, *, moves: ArrayLike = MOVES) -> Axes:
@@ -44,12 +46,8 @@ def grid(solution: Any, world: Any, ax: Axes | None = None, *, moves: ArrayLike 
     rows, columns = np.nonzero(spaced & ~np.isin(cells, list("#RGX")))
     down, right = moves[policy.reshape(shape)[rows, columns]].T
     length = 0.45 if numbered else 0.7 * stride
-    ax.quiver(
-        *(columns, rows + 0.14 * numbered, right * length, down * length),
-        color=ink[rows, columns],
-        **{"angles": "xy", "scale_units": "xy", "scale": 1, "units": "xy", "pivot": "middle"},
-        **{"width": 0.1 * length, "headwidth": 4, "headlength": 4, "headaxislength": 3.6},
-    )
+    arrows = columns, rows + 0.14 * numbered, right * length, down * length
+    ax.quiver(*arrows, color=ink[rows, columns], width=0.1 * length, **_IN_CELLS, **_HEAD)
     if numbered:
         _write_cells(ax, cells, values, ink)
     ax.set(xlabel="column", ylabel="row")

@@ -113,7 +113,7 @@ def _draw(quantity: _Quantity, solution: Any, model: Any, ax: Axes | None, at: A
     table, free, title = _section(quantity.numbers.reshape(shape), points, at or {})
     ax = axes(ax)
     if len(free) == 1:
-        _line(ax, quantity._replace(numbers=table), *free.values(), state_names)
+        _line(ax, quantity._replace(numbers=table), next(iter(free.values())), state_names)
     else:
         _colours(ax, quantity._replace(numbers=table), *free.values())
     for axis, (name, coordinates) in zip((ax.xaxis, ax.yaxis), free.items(), strict=False):

@@ -74,6 +74,8 @@ REFUSED = [
     (PAIRED.replace("4,9", "4,NaN"), "row 4: next_y is 'NaN'"),
     (PAIRED.replace("3,8", "3,1e60"), "row 4: y is '1e60'"),
     (PAIRED.replace("left,3", ",3"), "row 4: action is empty"),
+    (EPISODES.replace("left,3", "Left,3"), "row 4: action is 'Left', but other rows have 'left'"),
+    (EPISODES.replace("left,3", "1.0,3").replace("left", "1"), "row 4: action is '1.0'"),
     (PAIRED.replace("1.5", "n/a"), "row 2: reward is 'n/a'"),
     (PAIRED.replace("next_y", "nxt_y"), "'y' with no partner"),
     (PAIRED.replace("next_", "new_"), "does not say what followed"),
@@ -89,6 +91,12 @@ REFUSED = [
 def test_a_fault_is_named_with_its_row(read, text, message):
     with pytest.raises(adp.ModelError, match=message):
         read(text)
+
+
+def test_sorting_undoes_the_order_of_columns():
+    log = adp.io.read_log(pd.read_csv(io.StringIO(PAIRED)).iloc[:, ::-1])
+    assert log.features == ("y", "x")
+    assert (steps(log.sorted()), log.sorted().features) == (STEPS, ("x", "y"))
 
 
 def test_chosen_features_and_costs(read):
