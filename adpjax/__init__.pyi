@@ -1,5 +1,12 @@
 from . import fitted as fitted
+from . import io as io
+from . import plot as plot
 from . import problems as problems
+from .exact.average import AverageSolution as AverageSolution
+from .exact.average import solve_average as solve_average
+from .exact.horizon import backward_induction as backward_induction
+from .exact.occupancy import occupancy as occupancy
+from .exact.occupancy import stationary_distribution as stationary_distribution
 from .exact.solution import History as History
 from .exact.solution import Solution as Solution
 from .exact.solvers import evaluate_policy as evaluate_policy
@@ -17,7 +24,10 @@ from .io.gymnax import from_gymnax as from_gymnax
 from .io.libraries import from_gymnasium as from_gymnasium
 from .io.libraries import from_mdptoolbox as from_mdptoolbox
 from .io.libraries import from_quantecon as from_quantecon
+from .io.mdpax import from_mdpax as from_mdpax
 from .models.dense import DenseMDP as DenseMDP
+from .models.markov import rouwenhorst as rouwenhorst
+from .models.markov import tauchen as tauchen
 from .models.model import Model as Model
 from .models.problem import Outcome as Outcome
 from .models.problem import Problem as Problem
@@ -25,7 +35,11 @@ from .models.rollouts import rollout as rollout
 from .models.rollouts import rollout_returns as rollout_returns
 from .models.space import Space as Space
 from .models.sparse import SparseMDP as SparseMDP
+from .models.staged import ShockMDP as ShockMDP
+from .models.structured import PostDecisionProblem as PostDecisionProblem
+from .models.structured import ShockProblem as ShockProblem
 from .models.table_problem import as_problem as as_problem
+from .models.tabulation import tabulate as tabulate
 from .pytree import static as static
 from .status import ModelError as ModelError
 from .status import SolveError as SolveError

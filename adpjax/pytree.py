@@ -1,9 +1,11 @@
 """The base class of models and results: an immutable record that JAX can trace."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from typing import Any, Self, TypeVar, dataclass_transform
 
 import jax
+
+T = TypeVar("T")
 
 _STATIC_ANNOTATIONS = (int, bool, str, "int", "bool", "str")
 
@@ -23,9 +25,13 @@ class Pytree:
     """
 
     def __init_subclass__(cls) -> None:
+        # A new default for an inherited field needs no annotation of its own.
+        for name, field in getattr(cls, "__dataclass_fields__", {}).items():
+            if not isinstance(vars(cls).get(name, property()), property):
+                cls.__annotations__.setdefault(name, field.type)
         dataclasses.dataclass(
             cls,  # type: ignore[call-overload]
-            init="__init__" not in vars(cls),
+            init="__init__" not in vars(cls) and bool(cls.__annotations__),
             repr=cls.__repr__ is object.__repr__ or hasattr(cls.__repr__, "__wrapped__"),
             frozen=True,
             eq=False,
@@ -60,7 +66,7 @@ class Pytree:
         if unknown := changes.keys() - names:
             raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}; it has {names}.")
         copy = object.__new__(type(self))
-        copy._set(**{name: getattr(self, name) for name in names} | changes)
+        copy._set(**{name: vars(self)[name] for name in names} | changes)
         return copy
 
 
@@ -72,3 +78,8 @@ def is_concrete(*trees: Any) -> bool:
 def is_traced(*trees: Any) -> bool:
     """Whether a computation on these values would be traced. Under `jit` even constants are."""
     return not is_concrete(trees, jax.lax.convert_element_type(0, "int32"))
+
+
+def frozen(tree: T) -> T:
+    """`stop_gradient`, for tracers alone, so that plain numbers keep their precision."""
+    return jax.tree.map(lambda x: x if is_concrete(x) else jax.lax.stop_gradient(x), tree)

@@ -32,7 +32,7 @@ class Bellman(Pytree):
     model: Model
     temperature: Array | None
     base: Array
-    rewards: Array
+    stored_rewards: Array | None
     noise: Array
     """A bound on the rounding error in `rewards`."""
 
@@ -43,13 +43,27 @@ class Bellman(Pytree):
             noise += temperature * rounding(sum_depth(model.num_actions), base.dtype)
 
         def from_base(_: object) -> tuple[Array, Array]:
-            advantages, error = _advantages(model, base)
-            return advantages, noise + error
+            rewards, error = advantages(model, base)
+            return rewards, noise + error
 
-        rewards, noise = when(largest(base) != 0, from_base, (model.rewards, noise))
+        rewards = None
+        if model.stores_rewards:
+            rewards, noise = when(largest(base) != 0, from_base, (model.rewards, noise))
+        else:
+            noise = when(largest(base) != 0, lambda _: from_base(_)[1], noise)
         return cls(
-            model=model, temperature=temperature, base=base, rewards=rewards, noise=noise, **fields
+            model=model,
+            temperature=temperature,
+            base=base,
+            stored_rewards=rewards,
+            noise=noise,
+            **fields,
         )
+
+    @property
+    def rewards(self) -> Array:
+        stored = self.stored_rewards
+        return advantages(self.model, self.base)[0] if stored is None else stored
 
     def scores(self, x: Array) -> Array:
         return self.rewards + (1 - self.model.leak) * self.model.expect(x)
@@ -100,18 +114,18 @@ def choose(scores: Array, temperature: Array | None, terminal: Array | None) -> 
     return Choice(values, policy, odds / total[:, None])
 
 
-def _advantages(model: Model, base: Array) -> tuple[Array, Array]:
+def advantages(model: Model, base: Array) -> tuple[Array, Array]:
     """`Q(s, a) - base(s)`, and a bound on its rounding error for any action that may be best."""
     drift, leak = model.drift(base), model.leak
     leaked = leak * base[:, None]
-    advantages = model.rewards - leaked + (1 - leak) * drift.mean
+    gains = model.rewards - leaked + (1 - leak) * drift.mean
     # The part of the error that is in proportion to the advantage is counted with each backup.
     # Leaving it out here keeps a huge penalty on a useless action from loosening the bound.
-    exposed = drift.spread + jnp.abs(model.rewards) - jnp.abs(advantages)
+    exposed = drift.spread + jnp.abs(model.rewards) - jnp.abs(gains)
     error = rounding(model.drift_depth, base.dtype) * exposed + rounding(0, base.dtype) * jnp.abs(
         leaked
     )
-    return advantages, largest(jnp.where(jnp.isfinite(advantages), jnp.maximum(error, 0), 0))
+    return gains, largest(jnp.where(jnp.isfinite(gains), jnp.maximum(error, 0), 0))
 
 
 @jax.jit

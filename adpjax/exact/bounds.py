@@ -69,19 +69,16 @@ class Gauge(NamedTuple):
         return self.remaining + self.blur + self.floor
 
 
-def extremes(bellman: Bellman, x: Array, choice: Choice, last_policy: Array) -> tuple[Array, ...]:
-    """All that `gauge_of` needs to know of a backup, from one pass over the states."""
+def measure(
+    bellman: Bellman, x: Array, choice: Choice, last_policy: Array, horizon: Horizon
+) -> Gauge:
     residual, values = choice.values - x, bellman.base + choice.values
     changed = (choice.policy != last_policy).astype(jnp.int32)
-    return reduce_each(
+    low, high, lowest, highest, reach, changes = reduce_each(
         (residual, residual, values, values, jnp.abs(x), changed),
         (lax.min, lax.max, lax.min, lax.max, lax.max, lax.add),
         (jnp.inf, -jnp.inf, jnp.inf, -jnp.inf, 0, 0),
     )
-
-
-def gauge_of(extremes: tuple[Array, ...], bellman: Bellman, horizon: Horizon) -> Gauge:
-    low, high, lowest, highest, reach, changes = extremes
     below = low * jnp.where(low < 0, horizon.longest, horizon.shortest)
     above = high * jnp.where(high > 0, horizon.longest, horizon.shortest)
     # Shifting only when that is sure to help leaves terminal and absorbing states at exactly 0.

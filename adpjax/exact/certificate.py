@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from adpjax.exact import linear
-from adpjax.exact.bellman import Bellman, Choice
-from adpjax.exact.bounds import Gauge, Horizon, default_tolerance, extremes, gauge_of
-from adpjax.exact.control import bookkeeping
+from adpjax.exact.bellman import Bellman
+from adpjax.exact.bounds import Horizon, default_tolerance, measure
 from adpjax.exact.loops import settle
 from adpjax.exact.methods import Adaptive, Advance, Memory, Task
 from adpjax.models.kernels import largest
@@ -41,26 +40,21 @@ def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
     `y`. With the toll, `T y > y`. So its greedy policy has no loop, and earns at least `y`.
     """
     zero = jnp.zeros((), x.dtype)
+    one_step = Horizon(zero, zero + 1)
 
     def side(sign: Array) -> _Side:
         def turn(last: _Side) -> _Side:
             choice = bellman.backup(last.y)
-            seen = extremes(bellman, last.y, choice, last.policy)
-
-            @bookkeeping
-            def assess() -> tuple[Gauge, Array, Array, Array]:
-                own, first = _one_step(seen, bellman), last.work == 0
-                noise = own.noise + bellman.noise + jnp.finfo(x.dtype).tiny * 2**24
-                wanted = jnp.minimum(own.residual, default_tolerance(own.scale) / 64)
-                bonus = jnp.maximum(jnp.where(first, wanted, last.bonus), 2 * noise)
-                holds = jnp.where(sign > 0, -own.high, own.low) > bonus / 2
-                gauge = _one_step(
-                    (own.low + sign * bonus, own.high + sign * bonus, *seen[2:]), bellman
-                )
-                return gauge, bonus, jnp.where(first, own.residual, last.first_residual), holds
-
-            gauge, bonus, first_residual, holds = assess()
+            own, first = measure(bellman, last.y, choice, last.policy, one_step), last.work == 0
+            noise = own.noise + bellman.noise + jnp.finfo(x.dtype).tiny * 2**24
+            wanted = jnp.minimum(own.residual, default_tolerance(own.scale) / 64)
+            bonus = jnp.maximum(jnp.where(first, wanted, last.bonus), 2 * noise)
+            holds = jnp.where(sign > 0, -own.high, own.low) > bonus / 2
+            first_residual = jnp.where(first, own.residual, last.first_residual)
             paid = choice._replace(values=choice.values + sign * bonus)
+            gauge = own._replace(
+                size=linear.width(own.low + sign * bonus, own.high + sign * bonus, False)
+            )
             task = Task(bellman, last.y, paid, gauge, bonus / 2, most_work)
             y, memory, work = lax.cond(
                 holds,
@@ -86,9 +80,11 @@ def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
 
 def has_gaining_loop(bellman: Bellman, x: Array, sweeps: Array) -> Array:
     """Whether the greedy policy has a loop that surely gains. More `sweeps` find longer loops."""
-    choice: Choice = bellman.backup(x)
-    system = linear.System(chain=bellman.chain(choice))
-    noise = _one_step(extremes(bellman, x, choice, choice.policy), bellman).noise + bellman.noise
+    choice = bellman.backup(x)
+    system = linear.System(bellman.chain(choice).for_sweeps(x.dtype))
+    noise = (
+        measure(bellman, x, choice, choice.policy, Horizon.of(bellman.model)).noise + bellman.noise
+    )
     # Around a loop the residual averages to the loop's gain, and smoothing keeps that average.
     gain = lax.fori_loop(
         0, sweeps, lambda _, gain: (gain + system.step(gain)) / 2, choice.values - x
@@ -96,8 +92,3 @@ def has_gaining_loop(bellman: Bellman, x: Array, sweeps: Array) -> Array:
     noise += sweeps * rounding(bellman.model.depth, x.dtype) * jnp.abs(gain)
     escapes = ~(gain > noise) | (system.chain.leak[:, 0] > 0)
     return ~settle(lambda found: found | (system.step(found.astype(x.dtype)) > 0), escapes).all()
-
-
-def _one_step(seen: tuple[Array, ...], bellman: Bellman) -> Gauge:
-    zero = jnp.zeros_like(seen[0])
-    return gauge_of(seen, bellman, Horizon(zero, zero + 1))

@@ -13,11 +13,10 @@ from jax.typing import ArrayLike
 
 from adpjax import progress
 from adpjax.exact.bellman import Bellman
-from adpjax.exact.bounds import Gauge, Horizon, extremes, gauge_of
-from adpjax.exact.control import bookkeeping
+from adpjax.exact.bounds import Gauge, Horizon, measure
 from adpjax.exact.methods import NO_ACTION, Advance, Memory, Task, ValueIteration
 from adpjax.exact.solution import History
-from adpjax.exact.stopping import Limits, Tally, Verdict, close_round, judge
+from adpjax.exact.stopping import Limits, Tally, close_round, judge
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree, static
 
@@ -77,21 +76,14 @@ def iterate(
 
     def turn(run: Run) -> Run:
         choice, shortfall, counts, final = method.decide(bellman, run.x, run.policy, run.memory)
-        seen = extremes(bellman, run.x, choice, run.policy)
-
-        @bookkeeping
-        def assess() -> tuple[Gauge, Verdict]:
-            gauge = gauge_of(seen, bellman, horizon)
-            widened = gauge._replace(noise=gauge.noise + shortfall)
-            return gauge, judge(
-                run.tally, widened, settings.limits, bellman.model.depth, counts, final
-            )
-
-        gauge, (tally, goal, shift) = assess()
+        gauge = measure(bellman, run.x, choice, run.policy, horizon)
+        widened = gauge._replace(noise=gauge.noise + shortfall)
+        depth = bellman.model.depth
+        tally, goal, shift = judge(run.tally, widened, settings.limits, depth, counts, final)
         tally = tally if proved else tally._replace(bound=jnp.full_like(tally.bound, jnp.inf))
         _show(settings.title, tally, gauge, goal)
         x, memory, work = lax.cond(
-            tally.running,
+            tally.running & ~tally.blocked,
             lambda: method.advance(
                 Task(bellman, run.x, choice, gauge, goal, most_work), run.memory
             ),
@@ -106,7 +98,7 @@ def iterate(
         return run.tally.running & ~run.tally.blocked & (run.tally.work - before.work < most_work)
 
     run = lax.while_loop(continues, turn, run)
-    tally, rebase = bookkeeping(close_round)(before, run.tally)
+    tally, rebase = close_round(before, run.tally)
     return rebased(run._replace(tally=tally), rebase)
 
 

@@ -12,10 +12,10 @@ from jax import Array
 from adpjax.exact import driver
 from adpjax.exact.bounds import Horizon, default_tolerance
 from adpjax.exact.certificate import certify, has_gaining_loop
-from adpjax.exact.control import bookkeeping, when
+from adpjax.exact.control import when
 from adpjax.exact.driver import Run, Settings
 from adpjax.exact.loops import CollapsedBellman, Loops, ending_policy, find_loops
-from adpjax.exact.stopping import RUNNING, Tally
+from adpjax.exact.stopping import RUNNING, Tally, size_of_values
 from adpjax.models.kernels import largest, take
 from adpjax.models.model import Model
 from adpjax.status import Status
@@ -91,23 +91,18 @@ def _verified(bellman: CollapsedBellman, settings: Settings, state: Episodes) ->
     """Replace the method's claim by a status that a certificate supports, or send it back."""
     run, (tol, max_iterations) = state.run, settings.limits
     proof = certify(bellman, run.x, ((1024 + 2 * run.tally.work) * 2**state.claims))
-    proved, scale = jnp.isfinite(proof.bound), largest(run.base)
-
-    @bookkeeping
-    def decide() -> tuple[Tally, Array]:
-        close = proof.residual * proof.steps <= 8 * default_tolerance(scale) + bellman.noise
-        met = jnp.where(jnp.isnan(tol), (state.claim == Status.SUCCESS) & close, proof.bound <= tol)
-        hopeless = (state.claims >= _MOST_CLAIMS) | (
-            proved & (state.claim == Status.PRECISION_LIMIT)
-        )
-        status = jnp.where(proved, Status.PRECISION_LIMIT, Status.NO_BOUND)
-        status = jnp.where(hopeless, status, RUNNING)
-        status = jnp.where(run.tally.iterations >= max_iterations, Status.MAX_ITERATIONS, status)
-        status = jnp.where(proved & met, Status.SUCCESS, status)
-        steps = 4 * jnp.maximum(state.steps, jnp.where(proved, proof.steps, 0))
-        return run.tally.with_status(status)._replace(bound=proof.bound), steps
-
-    tally, steps = decide()
+    proved = jnp.isfinite(proof.bound)
+    scale = size_of_values(largest(run.base), run.tally.first_residual)
+    close = proof.residual * proof.steps <= 8 * default_tolerance(scale) + bellman.noise
+    met = jnp.where(jnp.isnan(tol), (state.claim == Status.SUCCESS) & close, proof.bound <= tol)
+    hopeless = (state.claims >= _MOST_CLAIMS) | (proved & (state.claim == Status.PRECISION_LIMIT))
+    status = jnp.where(
+        hopeless, jnp.where(proved, Status.PRECISION_LIMIT, Status.NO_BOUND), RUNNING
+    )
+    status = jnp.where(run.tally.iterations >= max_iterations, Status.MAX_ITERATIONS, status)
+    tally = run.tally.with_status(jnp.where(proved & met, Status.SUCCESS, status))
+    tally = tally._replace(bound=proof.bound)
+    steps = 4 * jnp.maximum(state.steps, jnp.where(proved, proof.steps, 0))
     if (history := run.history) is not None:
         last = jnp.minimum(tally.iterations, len(history.work)) - 1
         history = history._replace(error_bound=history.error_bound.at[last].set(proof.bound))

@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact.control import bookkeeping, when
+from adpjax.exact.control import when
 from adpjax.models.kernels import reduce_each, take
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
@@ -45,12 +44,17 @@ class System(Pytree):
     @property
     def direct_cost(self) -> int | None:
         """The number of sweeps that take as long as `solve_directly`, if that is possible."""
-        states = self.chain.num_states
-        if self.chain.next_states() is not None:
-            return 32
-        if states > _LARGEST_FACTORED:
+        return self.factoring_cost if self.chain.next_states() is None else 32
+
+    @property
+    def factoring_cost(self) -> int | None:
+        if (states := self.chain.num_states) > _LARGEST_FACTORED:
             return None
         return (states**3 // 20 + 30 * states**2) // (self.chain.entries + 3000)
+
+    def slow_part(self, residual: Array, x: Array) -> Array:
+        """The part of a residual that each sweep only discounts."""
+        return (residual.min() + residual.max()) / 2
 
     def solve_directly(self, rhs: Array) -> Array:
         if (next_states := self.chain.next_states()) is not None:
@@ -59,7 +63,13 @@ class System(Pytree):
 
     def matrix(self) -> Array:
         transitions = self.discounts * self.chain.matrix()
-        return jnp.eye(len(transitions), dtype=transitions.dtype) - transitions
+        # With no discount at all, constants solve the homogeneous system. This term pins them.
+        pin = jnp.where(self.relative & (self.discounts == 1).all(), 1 / len(transitions), 0)
+        return (
+            jnp.eye(len(transitions), dtype=transitions.dtype)
+            - transitions
+            + pin.astype(transitions.dtype)
+        )
 
 
 def width(low: Array, high: Array, relative: ArrayLike) -> Array:
@@ -118,7 +128,6 @@ def approach(system: System, rhs: Array, effort: Effort) -> Approach:
         pairs = jnp.maximum(length / 2, 1).astype(jnp.int32)
         return Pace(size, sweeps, rate, finished, ~finished & (sweeps < effort.budget), pairs)
 
-    @bookkeeping
     def paced(last: Pace, extent: tuple[Array, ...]) -> Pace:
         size, largest, length = (
             system.size(extent),
@@ -160,8 +169,8 @@ def approach(system: System, rhs: Array, effort: Effort) -> Approach:
         return lax.while_loop(lambda state: state[0].pace.going, block_and_jump, start)[0]
 
     zero = jnp.zeros((), rhs.dtype)
-    pace = bookkeeping(planned)(zero + 1, zero, effort.rate, zero > 0)
-    if not _is_large(system.chain):
+    pace = planned(zero + 1, zero, effort.rate, zero > 0)
+    if not is_large(system.chain):
         return at_length(Approach(jnp.zeros_like(rhs), rhs, pace))
     # One block is often enough, and needs none of the vectors that jumps do.
     first = block(rhs, pace)
@@ -185,21 +194,15 @@ def _extrapolated(last: Approach, now: Approach, move: _Move, relative: ArrayLik
     # Where constants do not matter, the products are those of the deviations from the mean.
     a, b, r = (v - jnp.where(relative, v[0], 0) for v in (effect, move.residual, now.residual))
     terms = a, b, r, a * a, a * b, b * b, a * r, b * r
-    sums = reduce_each(terms, (lax.add,) * 8, (0,) * 8)
-
-    @bookkeeping
-    def least_squares(a: Array, b: Array, r: Array, *products: Array) -> tuple[Array, Array]:
-        share = jnp.where(relative, 1 / len(effect), 0).astype(a.dtype)
-        of_means = a * a, a * b, b * b, a * r, b * r
-        aa, ab, bb, ar, br = (p - share * m for p, m in zip(products, of_means, strict=True))
-        determinant = aa * bb - ab * ab
-        independent = determinant > 1e-4 * aa * bb
-        return (
-            jnp.where(independent, (ar * bb - br * ab) / determinant, ar / aa),
-            jnp.where(independent, (br * aa - ar * ab) / determinant, 0),
-        )
-
-    first, second = least_squares(*sums)
+    a, b, r, aa, ab, bb, ar, br = reduce_each(terms, (lax.add,) * 8, (0,) * 8)
+    share = jnp.where(relative, 1 / len(effect), 0).astype(a.dtype)
+    aa, ab, bb = aa - share * a * a, ab - share * a * b, bb - share * b * b
+    ar, br = ar - share * a * r, br - share * b * r
+    determinant = aa * bb - ab * ab
+    independent = determinant > 1e-4 * aa * bb
+    divisor = jnp.where(independent, determinant, aa)
+    first = jnp.where(independent, ar * bb - br * ab, ar) / divisor
+    second = jnp.where(independent, br * aa - ar * ab, 0) / divisor
     return _Move(
         now.x - first * (now.x - last.x) - second * move.x,
         now.residual - first * effect - second * move.residual,
@@ -221,18 +224,6 @@ def _by_doubling(next_states: Array, discounts: Array, rhs: Array) -> Array:
     return lax.while_loop(matters, double, start)[0]
 
 
-def _is_large(chain: Model) -> bool:
+def is_large(chain: Model) -> bool:
+    """Whether sweeps are limited by memory, so that it pays to move less of it."""
     return chain.num_states > 2**15 or chain.entries > 2**19
-
-
-def narrowed(chain: Model) -> Model:
-    """The chain in float32, if it is large enough for memory to limit its sweeps.
-
-    Sweeps only find a correction, which the next backup checks in full precision.
-    """
-    large = _is_large(chain)
-
-    def narrow(x: Array) -> Array:
-        return x.astype(jnp.float32) if large and jnp.result_type(x) == "float64" else x
-
-    return lax.optimization_barrier(jax.tree.map(narrow, chain))

@@ -15,7 +15,7 @@ from jax import Array, lax
 from adpjax.exact.bellman import Bellman, Choice, chain_of
 from adpjax.exact.control import when
 from adpjax.models.kernels import best, row_max, take
-from adpjax.models.model import Model
+from adpjax.models.model import Model, View
 
 STAY = -1
 """Policies here name a row, state * A + action, since a state may leave by another's action."""
@@ -137,39 +137,29 @@ class CollapsedBellman(Bellman):
     def chain(self, choice: Choice) -> Model:
         states, actions = jnp.divmod(jnp.maximum(choice.policy, 0), self.model.num_actions)
         own = chain_of(self.model, actions, choice.weights)
-        return _Borrowed(own=own, lenders=states, stays=choice.policy == STAY)
+        return _Borrowed(model=own, lenders=states, stays=choice.policy == STAY)
 
 
-class _Borrowed(Model):
+class _Borrowed(View):
     """A chain in which each state takes the row of its lender, or stays and is worth 0."""
 
-    own: Model
     lenders: Array
     stays: Array
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.own.shape
-
-    @property
-    def dtype(self) -> jnp.dtype:
-        return self.own.dtype
-
-    @property
-    def entries(self) -> int:
-        return self.own.entries
-
-    @property
     def leak(self) -> Array:
-        leak = take(jnp.broadcast_to(self.own.leak, self.shape), self.lenders)
+        leak = take(jnp.broadcast_to(self.model.leak, self.shape), self.lenders)
         return jnp.where(self.stays[:, None], 1, leak)
 
     def expect(self, values: Array) -> Array:
-        return take(lax.optimization_barrier(self.own.expect(values)), self.lenders)
+        return take(lax.optimization_barrier(self.model.expect(values)), self.lenders)
+
+    def for_sweeps(self, dtype: jnp.dtype) -> Model:
+        return self.replace(model=self.model.for_sweeps(dtype))
 
     def matrix(self) -> Array:
-        return take(self.own.matrix(), self.lenders)
+        return take(self.model.matrix(), self.lenders)
 
     def next_states(self) -> Array | None:
-        own = self.own.next_states()
+        own = self.model.next_states()
         return None if own is None else take(own, self.lenders)

@@ -1,6 +1,5 @@
 """The exact methods. Each says how to choose actions, and how far to follow them."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from jax.typing import ArrayLike
 from adpjax.exact import linear
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Gauge
-from adpjax.exact.control import bookkeeping, when
+from adpjax.exact.control import when
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
 
@@ -89,7 +88,7 @@ class ModifiedPolicyIteration(ValueIteration):
 
     def advance(self, task: Task, memory: Memory) -> Advance:
         chain, residual = task.bellman.chain(task.choice), task.choice.values - task.x
-        system = linear.System(chain=chain)
+        system = linear.System(chain.for_sweeps(residual.dtype))
         start = when(self.sweeps % 2 == 1, lambda x: residual + system.step(x), residual)
         x = task.x + linear.sweep(system, residual, start, self.sweeps // 2)
         return Advance(x, memory, _work(self.sweeps, chain, task))
@@ -116,12 +115,11 @@ class PolicyIteration(ValueIteration):
         return Decision(choice, (greedy.values - choice.values).max(), evaluated, evaluated)
 
     def advance(self, task: Task, memory: Memory) -> Advance:
-        def plan() -> _Plan:
-            return _Plan(task.target / 16, jnp.inf, memory._replace(noise=task.gauge.noise))
-
-        advance, finished = _evaluate(task, task.bellman.chain(task.choice), plan)
-        waiting = jnp.where(finished, 0, memory.waiting + 1)
-        return advance._replace(memory=advance.memory._replace(waiting=waiting))
+        chain = task.bellman.chain(task.choice).for_sweeps(task.x.dtype)
+        x, pace = _evaluate(task, chain, task.target / 16, jnp.inf, memory.rate)
+        waiting = jnp.where(pace.finished, 0, memory.waiting + 1)
+        memory = memory._replace(noise=task.gauge.noise, waiting=waiting)
+        return Advance(x, memory, _work(pace.sweeps, chain, task))
 
 
 class Adaptive(ValueIteration):
@@ -135,70 +133,52 @@ class Adaptive(ValueIteration):
         nudging = memory.waiting > 1
         favoured = nudging & (actions == lax.rem(memory.turns, jnp.int32(len(actions))))
         bonus = jnp.where(favoured, max(8 * jnp.finfo(x.dtype).eps, 1e-8) * memory.size, 0)
-        return Decision(bellman.backup(x, bonus, zero=memory.turns == 0), final=~nudging)
+        return Decision(bellman.backup(x, bonus, zero=policy[0] == NO_ACTION), final=~nudging)
 
     def advance(self, task: Task, memory: Memory) -> Advance:
-        chain = linear.narrowed(task.bellman.chain(task.choice))
-
-        def plan() -> _Plan:
-            # Sweeps get about as much time as backups, and more once a new policy adds little to
-            # the residual. The limits tighten as the turns go by, so that in the end this is policy
-            # iteration, which always converges.
-            size, changed = task.gauge.size, task.gauge.changes.astype(task.x.dtype) / len(task.x)
-            similar = size < 3 * memory.leftover
-            patience = 1 + memory.turns.astype(size.dtype) / 64
-            balanced = patience * (task.bellman.model.entries / chain.entries * 0.4 + 7)
-            growth = jnp.where(changed == 0, 30, jnp.where(similar, 1.4, 0.5))
-            budget = jnp.clip(memory.budget * growth, balanced, 1e6)
-            share = jnp.minimum(changed / 10, jnp.where(similar, 1e-3, 0.03)) / patience
-            slow = (size > memory.size / 2) & (size > task.target)
-            waiting = jnp.where(slow, memory.waiting + 1, 0)
-            after = memory._replace(
-                turns=memory.turns + 1, size=size, budget=budget, waiting=waiting
-            )
-            return _Plan(jnp.maximum(size * share, task.target / 2), budget, after)
-
-        return _evaluate(task, chain, plan)[0]
-
-
-class _Plan(NamedTuple):
-    """To what size of residual, and for how many sweeps at most, to evaluate a policy."""
-
-    target: Array
-    budget: ArrayLike
-    memory: Memory
-
-
-def _evaluate(task: Task, chain: Model, plan: Callable[[], _Plan]) -> tuple[Advance, Array]:
-    """Move `x` towards the values of the chosen policy. Also says whether it got there."""
-    gauge, dtype = task.gauge, task.x.dtype
-
-    @bookkeeping
-    def prepare() -> tuple[Array, Array, Array, linear.Effort, Memory]:
-        target, budget, memory = plan()
-        budget = jnp.minimum(budget, task.most_work * (task.bellman.model.entries / chain.entries))
-        # The constant part of the residual has a known effect. What is left is scaled to size 1,
-        # so that its digits all count even in float32.
-        uniform = gauge.horizon.uniform
-        constant = jnp.where(uniform & (gauge.shift != 0), (gauge.low + gauge.high) / 2, 0)
-        unit = jnp.where(gauge.size > 0, gauge.size, 1)
-        effort = linear.Effort(
-            *(x.astype(chain.dtype) for x in (target / unit, budget, memory.rate))
+        chain = task.bellman.chain(task.choice)
+        # Sweeps only find a correction, which the next backup checks in full precision.
+        chain = chain.for_sweeps(jnp.dtype("float32") if linear.is_large(chain) else task.x.dtype)
+        # They get about as much time as backups, and more once a new policy adds little to the
+        # residual. The limits tighten as the turns go by, so that in the end this is policy
+        # iteration, which always converges.
+        size, changed = task.gauge.size, task.gauge.changes.astype(task.x.dtype) / len(task.x)
+        similar = size < 3 * memory.leftover
+        patience = 1 + memory.turns.astype(size.dtype) / 64
+        balanced = patience * (0.4 * task.bellman.model.entries / chain.entries + 7)
+        growth = jnp.where(changed == 0, 30, jnp.where(similar, 1.4, 0.5))
+        budget = jnp.clip(memory.budget * growth, balanced, 1e6)
+        share = jnp.minimum(changed / 10, jnp.where(similar, 1e-3, 0.03)) / patience
+        x, pace = _evaluate(
+            task, chain, jnp.maximum(size * share, task.target / 2), budget, memory.rate
         )
-        return uniform, constant, unit, effort, memory
+        slow = (size > memory.size / 2) & (size > task.target)
+        memory = memory._replace(
+            turns=memory.turns + 1,
+            size=size,
+            leftover=size * pace.size.astype(size.dtype),
+            rate=pace.rate.astype(size.dtype),
+            budget=budget,
+            waiting=jnp.where(slow, memory.waiting + 1, 0),
+        )
+        return Advance(x, memory, _work(pace.sweeps, chain, task))
 
-    uniform, constant, unit, effort, memory = prepare()
+
+def _evaluate(
+    task: Task, chain: Model, target: Array, budget: ArrayLike, rate: Array
+) -> tuple[Array, linear.Pace]:
+    """Move `x` towards the values of the chosen policy, until the residual's size is `target`."""
+    gauge, uniform = task.gauge, task.gauge.horizon.uniform
+    budget = jnp.minimum(budget, task.most_work * (task.bellman.model.entries / chain.entries))
+    # The constant part of the residual has a known effect. What is left is scaled to size 1, so
+    # that its digits all count even in float32.
+    constant = jnp.where(uniform & (gauge.shift != 0), (gauge.low + gauge.high) / 2, 0)
+    unit = jnp.where(gauge.size > 0, gauge.size, 1)
     rhs = ((task.choice.values - task.x - constant) * (1 / unit)).astype(chain.dtype)
-    x, residual, pace = linear.approach(linear.System(chain=chain, relative=uniform), rhs, effort)
-    x = task.x + unit * (x + residual).astype(dtype) + constant * (1 + gauge.horizon.longest)
-    leftover, rate, work = bookkeeping(
-        lambda: (
-            unit * pace.size.astype(dtype),
-            pace.rate.astype(dtype),
-            _work(pace.sweeps, chain, task),
-        )
-    )()
-    return Advance(x, memory._replace(leftover=leftover, rate=rate), work), pace.finished
+    effort = linear.Effort(*(x.astype(chain.dtype) for x in (target / unit, budget, rate)))
+    x, residual, pace = linear.approach(linear.System(chain, uniform), rhs, effort)
+    correction = unit * (x + residual).astype(unit.dtype) + constant * (1 + gauge.horizon.longest)
+    return task.x + correction, pace
 
 
 def _work(sweeps: Array, chain: Model, task: Task) -> Array:

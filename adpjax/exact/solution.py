@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.models.model import Model
 from adpjax.models.space import Point, Space
 from adpjax.pytree import Pytree, is_concrete
 from adpjax.status import ModelError, SolveError, Status
@@ -49,7 +50,7 @@ class Solution(Pytree):
     def action(self, **state: ArrayLike) -> Point:
         """The policy's action, by name, at the nearest state."""
         states, actions = self._spaces()
-        return actions.point(self.policy[states.index(**state)])
+        return actions.point(self.policy[..., states.index(**state)])
 
     def _spaces(self) -> tuple[Space, Space]:
         if self.states is None or self.actions is None:
@@ -64,8 +65,8 @@ class Solution(Pytree):
         name = type(self).__name__
         if not is_concrete(self) or not isinstance(self.values, Array | np.ndarray):
             return f"{name}(values={self.values!r})"
-        *lanes, states = self.values.shape
-        if lanes:
+        states = self.values.shape[-1]
+        if self.status.ndim:
             ending = f"{int(self.converged.sum())} of {self.status.size} converged"
         else:
             status = "converged" if self.converged else Status(int(self.status)).name
@@ -74,6 +75,11 @@ class Solution(Pytree):
             f"{name}({states:,} states, {ending}, values from {jnp.nanmin(self.values):.6g} to "
             f"{jnp.nanmax(self.values):.6g}, error at most {self.error_bound.max():.2g})"
         )
+
+
+def named(model: Model) -> dict[str, Space]:
+    """The fields that let a solution of this model be read by name."""
+    return dict(zip(("states", "actions"), model.spaces or (), strict=False))
 
 
 def failure(solution: Solution, tol: float | None) -> Exception:

@@ -1,24 +1,24 @@
 """The exact solvers as users call them: their options, and what happens when a run fails."""
 
-import operator
 from typing import TypedDict, Unpack
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.exact import methods, running
+from adpjax.exact import derivatives, methods, running
 from adpjax.exact.bellman import q_table
 from adpjax.exact.driver import Settings
-from adpjax.exact.solution import Solution, failure
+from adpjax.exact.solution import History, Solution, failure, named
 from adpjax.exact.stopping import Limits
-from adpjax.models.checks import as_array
+from adpjax.models.checks import as_array, as_number, as_values
 from adpjax.models.model import Model
 from adpjax.models.policies import policy_chain
-from adpjax.pytree import is_concrete, is_traced
-from adpjax.status import ModelError, Status
+from adpjax.models.problem import Problem
+from adpjax.models.tabulation import as_model
+from adpjax.pytree import frozen, is_concrete, is_traced
+from adpjax.status import Status
 
 _MAX_ITERATIONS = 1_000_000
 _TRACED_HISTORY = 10_000
@@ -44,7 +44,7 @@ class Options(TypedDict, total=False):
     """If False, a failed run returns its last iterate and bound instead of an error or NaN."""
 
 
-def solve(model: Model, **options: Unpack[Options]) -> Solution:
+def solve(model: Model | Problem, **options: Unpack[Options]) -> Solution:
     """Find the optimal values and policy by the fastest method, with a proved bound on the error.
 
     The values satisfy `V(s) = max_a r(s, a) + discount * E[V(s') | s, a]`. The method is policy
@@ -53,44 +53,48 @@ def solve(model: Model, **options: Unpack[Options]) -> Solution:
     return _solve(model, methods.Adaptive(), "solve", **options)
 
 
-def value_iteration(model: Model, **options: Unpack[Options]) -> Solution:
+def value_iteration(model: Model | Problem, **options: Unpack[Options]) -> Solution:
     """Repeat the Bellman backup, `V <- max_a Q(V)`. See `solve`."""
     return _solve(model, methods.ValueIteration(), "value iteration", **options)
 
 
-def policy_iteration(model: Model, **options: Unpack[Options]) -> Solution:
+def policy_iteration(model: Model | Problem, **options: Unpack[Options]) -> Solution:
     """Evaluate a policy in full, take the greedy policy for its values, and repeat. See `solve`."""
     return _solve(model, methods.PolicyIteration(), "policy iteration", **options)
 
 
 def modified_policy_iteration(
-    model: Model, *, sweeps: ArrayLike = 20, **options: Unpack[Options]
+    model: Model | Problem, *, sweeps: ArrayLike = 20, **options: Unpack[Options]
 ) -> Solution:
     """Follow each backup by `sweeps` cheap steps under its greedy policy. See `solve`."""
-    method = methods.ModifiedPolicyIteration(sweeps=_number("sweeps", sweeps, np.int32, 0))
+    method = methods.ModifiedPolicyIteration(sweeps=as_number("sweeps", sweeps, np.int32, 0))
     return _solve(model, method, "modified policy iteration", **options)
 
 
-def evaluate_policy(model: Model, policy: ArrayLike, **options: Unpack[Options]) -> Solution:
+def evaluate_policy(
+    model: Model | Problem, policy: ArrayLike, **options: Unpack[Options]
+) -> Solution:
     """The values of a policy, given as [S] action numbers or as [S, A] probabilities."""
     if options.get("temperature") is not None:
         raise TypeError("`evaluate_policy` takes no temperature: the policy is already chosen.")
-    chain, actions, valid = policy_chain(_checked(model), policy)
-    solution = _solve(chain, methods.Adaptive(), "evaluation", **options).replace(policy=actions)
+    model = as_model(model)
+    chain, actions, valid = policy_chain(model, policy)
+    solution = _solve(chain, methods.Adaptive(), "evaluation", **options)
+    solution = solution.replace(policy=actions, **named(model))
     if is_concrete(valid):
         return solution
     status = jnp.where(valid, solution.status, Status.INVALID_INPUT).astype(jnp.int32)
     return _blanked(solution.replace(status=status), valid)
 
 
-def q_values(model: Model, values: ArrayLike) -> Array:
+def q_values(model: Model | Problem, values: ArrayLike) -> Array:
     """One backup: `r(s, a) + discount * E[values(s')]` as [S, A], with -inf where not allowed."""
-    model = _checked(model)
+    model = as_model(model)
     return q_table(model, as_array("values", values, float, (model.num_states,)))
 
 
 def _solve(
-    model: Model,
+    source: Model | Problem,
     method: methods.ValueIteration,
     title: str,
     *,
@@ -102,35 +106,55 @@ def _solve(
     progress: bool = False,
     throw: bool = True,
 ) -> Solution:
-    model = _checked(model)
+    # The iterations are not differentiated. Derivatives follow from the answer alone.
+    model = as_model(frozen(source))
     dtype = model.dtype.type
     if is_concrete(temperature) and temperature == 0:
         temperature = None
+    if temperature is not None:
+        temperature = as_number("temperature", temperature, dtype, 0)
     if initial_values is not None:
-        initial_values = _checked_values(initial_values, model)
+        initial_values = frozen(as_values("initial_values", initial_values, model.num_states))
     limit = _MAX_ITERATIONS if max_iterations is None else max_iterations
     settings = Settings(
         method=method,
         limits=Limits(
-            dtype(np.nan) if tol is None else _number("tol", tol, dtype, 0),
-            _number("max_iterations", limit, np.int32, 1),
+            dtype(np.nan) if tol is None else as_number("tol", tol, dtype, 0),
+            as_number("max_iterations", limit, np.int32, 1),
         ),
-        temperature=None if temperature is None else _number("temperature", temperature, dtype, 0),
-        history_length=_history_length(max_iterations, model, tol, initial_values, temperature)
+        temperature=temperature,
+        history_length=_history_length(
+            max_iterations, model, tol, initial_values, frozen(temperature)
+        )
         if history
         else 0,
         title=title if progress else None,
     )
-    solution = running.run(model, settings, initial_values)
-    if not is_concrete(solution):
-        return _blanked(solution, solution.converged) if throw else solution
-    if throw and int(solution.status) != Status.SUCCESS:
+    solution = running.run(model, frozen(settings), initial_values)
+    if throw and is_concrete(solution) and int(solution.status) != Status.SUCCESS:
         raise failure(solution, None if tol is None else float(settings.limits.tol))
-    if solution.history is None:
-        return solution
-    rows = operator.itemgetter(slice(int(solution.iterations)))
-    return solution.replace(
-        history=jax.tree.map(lambda x: jnp.asarray(rows(np.asarray(x))), solution.history)
+    solution = solution.replace(**named(model), history=_trimmed(solution))
+    if temperature is not None or not is_concrete(source):
+        values, probabilities = derivatives.attach(
+            model if is_concrete(source) else source,
+            temperature,
+            solution.values,
+            solution.policy,
+            model.discounted,
+        )
+        solution = solution.replace(values=values, probabilities=probabilities)
+    return (
+        _blanked(solution, solution.converged)
+        if throw and not is_concrete(solution.status)
+        else solution
+    )
+
+
+def _trimmed(solution: Solution) -> History | None:
+    if solution.history is None or not is_concrete(solution):
+        return solution.history
+    return History(
+        *(jnp.asarray(np.asarray(x)[: int(solution.iterations)]) for x in solution.history)
     )
 
 
@@ -148,26 +172,3 @@ def _history_length(max_iterations: ArrayLike | None, *arguments: object) -> int
     if max_iterations is not None and is_concrete(max_iterations):
         return min(int(max_iterations), _MAX_ITERATIONS)  # type: ignore[arg-type]
     return _TRACED_HISTORY
-
-
-def _checked(model: Model) -> Model:
-    if not isinstance(model, Model):
-        raise TypeError(f"Expected a model, such as a DenseMDP, not {type(model).__name__}.")
-    if len(model.shape) != 2:
-        raise ModelError("This is a batch of models. Use `jax.vmap` to solve each of them.")
-    return model
-
-
-def _checked_values(values: ArrayLike, model: Model) -> Array:
-    values = as_array("initial_values", values, float, (model.num_states,))
-    if is_concrete(values) and not (finite := np.isfinite(values)).all():
-        raise ModelError(f"`initial_values` must be finite, but entry {finite.argmin()} is not.")
-    return values
-
-
-def _number(name: str, value: ArrayLike, dtype: type, least: int) -> Array:
-    if not is_concrete(value):
-        return jnp.asarray(value, dtype)
-    if np.ndim(value) or not (number := float(value)) >= least:  # type: ignore[arg-type]
-        raise ValueError(f"`{name}` must be a number that is at least {least}, not {value}.")
-    return dtype(min(number, 2**31 - 1) if dtype is np.int32 else number)

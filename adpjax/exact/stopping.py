@@ -55,7 +55,7 @@ class Verdict(NamedTuple):
     goal: Array
     """The bound to aim for."""
     shift: Array
-    """What to add to the backup, if the run ends here."""
+    """What to add to the backup, if the run ends or is blocked here."""
 
 
 def judge(
@@ -64,9 +64,9 @@ def judge(
     """Account for one more backup, which `counts` as an iteration and may be the `final` one."""
     eps, first = jnp.finfo(gauge.size.dtype).eps, tally.work == 0
     first_residual = jnp.where(first, gauge.residual, tally.first_residual)
-    default = default_tolerance(jnp.maximum(gauge.scale, eps * first_residual))
+    default = default_tolerance(size_of_values(gauge.scale, first_residual))
     # Start values that are the solution have been rounded, which costs them this much.
-    default *= jnp.where(first, 8, 1)
+    default *= jnp.where(first & (gauge.residual <= 8 * eps * gauge.scale), 8, 1)
     automatic = jnp.isnan(limits.tol)
     # Where `tol` cannot be met, the run still goes as far as is useful.
     useful = jnp.minimum(default, gauge.floor / 16)
@@ -100,6 +100,11 @@ def judge(
         blurred_size=jnp.where(gauge.size <= gauge.blur, gauge.size, jnp.nan),
     )
     return Verdict(tally, goal, shift)
+
+
+def size_of_values(largest: Array, first_residual: Array) -> Array:
+    """What the default tolerance is relative to. Values that tend to 0 need some other yardstick."""
+    return jnp.maximum(largest, jnp.finfo(largest.dtype).eps * first_residual)
 
 
 def close_round(before: Tally, after: Tally) -> tuple[Tally, Array]:

@@ -1,5 +1,6 @@
 """What makes a table valid: one compiled pass finds faults, and the host puts them into words."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.models.kernels import row_sum
 from adpjax.pytree import is_concrete
 from adpjax.status import ModelError
 
@@ -48,8 +50,15 @@ def negative(probability: Array) -> Array:
     return probability < -2 * jnp.finfo(probability.dtype).eps
 
 
-def any_fault(rows: Rows) -> Array:
-    return sum(faults(rows).values(), jnp.zeros_like(rows.live)).any()
+def faulty_rows(rows: Rows) -> Array:
+    return functools.reduce(jnp.logical_or, faults(rows).values())
+
+
+def normalised(probabilities: Array) -> tuple[Array, Array]:
+    """Rows scaled to sum to 1, and which of them are not probabilities."""
+    total = row_sum(probabilities)
+    faulty = ~(jnp.abs(total - 1) <= SUM_TOLERANCE) | negative(probabilities).any(-1)
+    return jnp.where(probabilities >= 0, probabilities, 0) / total[..., None], faulty
 
 
 def explain(
@@ -128,3 +137,18 @@ def _check_whole(name: str, array: np.ndarray, flags: bool) -> None:
     if wrong.any():
         where = np.argwhere(wrong)[0].tolist()
         raise ModelError(f"`{name}` must hold {wanted}, but entry {where} is {array[wrong][0]}.")
+
+
+def as_values(name: str, values: ArrayLike, states: int) -> Array:
+    values = as_array(name, values, float, (states,))
+    if is_concrete(values) and not (finite := np.isfinite(values)).all():
+        raise ModelError(f"`{name}` must be finite, but entry {finite.argmin()} is not.")
+    return values
+
+
+def as_number(name: str, value: ArrayLike, dtype: type, least: int) -> Array:
+    if not is_concrete(value):
+        return jnp.asarray(value, dtype)
+    if np.ndim(value) or not (number := float(value)) >= least:  # type: ignore[arg-type]
+        raise ValueError(f"`{name}` must be a number that is at least {least}, not {value}.")
+    return dtype(min(number, 2**31 - 1) if dtype is np.int32 else number)

@@ -31,6 +31,12 @@ class Model(Pytree):
 
     terminal = None
     """Which states are worth 0, as bool [S]. Their allowed rewards must be 0."""
+    ending = None
+    """The chance, [S, A], that a step ends the episode, which `leak` must then include."""
+    spaces = None
+    """The named states and actions, if they have names."""
+    stores_rewards = True
+    """False if `rewards` is a formula for an array too large for solvers to keep a copy."""
     discounted = False
     """True if every discount is known to be below 1, so that solvers need not compile for 1."""
     reward_error = 0.0
@@ -98,6 +104,14 @@ class Model(Pytree):
         """The chain that results from choosing actions with these probabilities, [S, A]."""
         return Mixture(model=self, weights=weights)
 
+    def for_sweeps(self, dtype: jnp.dtype) -> "Model":
+        """A chain, made ready for many calls of `expect` on values of this type."""
+
+        def cast(x: Array) -> Array:
+            return jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+
+        return lax.optimization_barrier(jax.tree.map(cast, self))
+
     def matrix(self) -> Array:
         """A chain's transition probabilities, as [S, S]."""
         return jax.vmap(self.expect, out_axes=2)(jnp.eye(self.num_states, dtype=self.dtype))[:, 0]
@@ -122,26 +136,32 @@ def for_actions(field: Array, actions: Array) -> Array:
     return pick(field, actions) if field.ndim == 2 and field.shape[1] > 1 else field
 
 
-class _Chain(Model):
-    """A view of another model under a policy. Each step costs as much as a whole backup."""
+class View(Model):
+    """Another model, seen in a different way. What a subclass does not replace is the same."""
 
     model: Model
+
+    shape = property(lambda self: self.model.shape)
+    dtype = property(lambda self: self.model.dtype)
+    entries = property(lambda self: self.model.entries)
+    depth = property(lambda self: self.model.depth)
+    drift_depth = property(lambda self: self.model.drift_depth)
+    rewards = property(lambda self: self.model.rewards)  # type: ignore[assignment]
+    reward_error = property(lambda self: self.model.reward_error)  # type: ignore[assignment]
+    stores_rewards = property(lambda self: self.model.stores_rewards)  # type: ignore[assignment]
+    terminal = property(lambda self: self.model.terminal)  # type: ignore[assignment]
+    discounted = property(lambda self: self.model.discounted)  # type: ignore[assignment]
+    discount = property(lambda self: 1 - self.leak)  # type: ignore[assignment]
+
+
+class _Chain(View):
+    """Another model under a policy. Each step costs as much as a whole backup."""
+
+    stores_rewards = True
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.model.num_states, 1
-
-    @property
-    def discount(self) -> Array:  # type: ignore[override]
-        return 1 - self.leak
-
-    @property
-    def discounted(self) -> bool:  # type: ignore[override]
-        return self.model.discounted
-
-    @property
-    def entries(self) -> int:
-        return self.model.entries
 
     @property
     def depth(self) -> int:
@@ -158,10 +178,6 @@ class Following(_Chain):
     @property
     def rewards(self) -> Array:  # type: ignore[override]
         return pick(self.model.rewards, self.actions)
-
-    @property
-    def reward_error(self) -> Array:  # type: ignore[override]
-        return jnp.asarray(self.model.reward_error)
 
     @property
     def leak(self) -> Array:

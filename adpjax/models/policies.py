@@ -7,7 +7,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from adpjax.models import checks
-from adpjax.models.kernels import pick, row_sum
+from adpjax.models.kernels import pick
 from adpjax.models.model import Model
 from adpjax.pytree import is_concrete
 from adpjax.status import ModelError
@@ -45,12 +45,9 @@ def _inspect(model: Model, policy: Array) -> tuple[Array, Array | None, dict[str
         fault = f"is not an action from 0 to {model.num_actions - 1}"
     else:
         only_harmless = jax.nn.one_hot(harmless, model.num_actions, dtype=policy.dtype)
-        weights = jnp.where(ended[:, None], only_harmless, policy)
-        total = row_sum(weights)
-        malformed = ~(jnp.abs(total - 1) <= checks.SUM_TOLERANCE) | checks.negative(weights).any(1)
+        weights, malformed = checks.normalised(jnp.where(ended[:, None], only_harmless, policy))
         barred = ((weights > 0) & ~allowed).any(1)
         fault = "is not a list of probabilities that sum to 1"
         actions = jnp.argmax(weights, 1).astype(jnp.int32)
-        weights = jnp.where(weights >= 0, weights, 0) / total[:, None]
     faults = {fault: malformed, "takes an action that is not allowed": barred}
     return actions, weights, faults, ~(malformed | barred).any()

@@ -75,6 +75,10 @@ class Problem(Pytree):
         """What a network sees of a state. By default it is all its numbers in one vector."""
         return jnp.concatenate([jnp.ravel(x).astype(float) for x in jax.tree.leaves(state)])
 
+    def finite(self) -> "Problem":
+        """The problem that exact solvers enumerate, where that is not this one itself."""
+        return self
+
     def _missing(self, name: str) -> ModelError:
         return ModelError(f"{type(self).__name__} must define `{name}` to be used in this way.")
 
@@ -86,7 +90,11 @@ def defines(problem: Problem, name: str) -> bool:
 
 def all_outcomes(problem: Problem, state: State, action: Point) -> Outcome:
     """`problem.outcomes`, with the leading axis on every field."""
-    outcome = problem.outcomes(state, action)
+    return broadcast_outcomes(problem, problem.outcomes(state, action), state)
+
+
+def broadcast_outcomes(problem: Problem, outcome: Outcome, state: State) -> Outcome:
+    """Give every field the leading axis. The next states are to be like `state`."""
     probability = jnp.atleast_1d(jnp.asarray(outcome.probability, float))
     if jax.tree.structure(outcome.next_state) != jax.tree.structure(state):
         raise ModelError(

@@ -67,6 +67,13 @@ class Space(Pytree):
             raise ModelError(f"A point of {self} needs exactly {self.names}, not {tuple(fields)}.")
         return _point_type(self.names)(**{name: jnp.asarray(x) for name, x in fields.items()})
 
+    def only(self, names: tuple[str, ...]) -> "Space":
+        """The space of some of the axes."""
+        return self.replace(
+            grids={name: grid for name, grid in self.grids.items() if name in names},
+            layout=tuple(axis for axis in self.layout if axis[0] in names),
+        )
+
     def __repr__(self) -> str:
         axes = (f"{n}={f'grid of {a}' if isinstance(a, int) else a}" for n, a in self.layout)
         return f"Space({', '.join(axes)})"
@@ -94,9 +101,9 @@ class Space(Pytree):
         return jnp.take_along_axis(indices, weights.argmax(-1)[..., None], -1)[..., 0]
 
     def interpolate(self, table: ArrayLike, **fields: ArrayLike) -> Array:
-        """Read a table with one number for each point, multilinearly between grid points."""
+        """Read a table with a number for each point on its last axis, multilinearly between grid points."""
         indices, weights = self._checked_location(fields)
-        return (weights * jnp.asarray(table)[indices]).sum(-1)
+        return (weights * jnp.asarray(table)[..., indices]).sum(-1)
 
     def reshape(self, table: ArrayLike) -> Array:
         """Give a table with one entry for each point an array axis for each axis of the space."""

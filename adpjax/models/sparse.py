@@ -76,6 +76,14 @@ class SparseMDP(Table):
             model._set(reward_error=cancellation(model.rewards, size, model.depth))
         return model
 
+    @staticmethod
+    def transition_fields(matrix: Any) -> dict[str, Any]:
+        """The fields for `assemble`, from a CSR matrix whose rows are known to be sound."""
+        successors, probabilities, tail = ragged.pack(matrix, matrix.shape[0] // matrix.shape[1])
+        return _narrowed(jnp.asarray(successors), tail) | {
+            "probabilities": jnp.asarray(probabilities)
+        }
+
     def to_scipy(self) -> Any:
         """The probabilities as a CSR matrix, in the layout of `from_scipy`."""
         from scipy import sparse
@@ -180,11 +188,15 @@ class SparseMDP(Table):
     def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
         if not tidy:
             self._set(**_normalised(self.successors, self.probabilities, self.tail, rows))
-        narrow = index_type(len(self.successors))
-        self._set(
-            successors=self.successors.astype(narrow),
-            tail=self.tail and self.tail.replace(successors=self.tail.successors.astype(narrow)),
-        )
+        self._set(**_narrowed(self.successors, self.tail))
+
+
+def _narrowed(successors: Array, tail: ragged.Tail | None) -> dict[str, Any]:
+    narrow = index_type(len(successors))
+    return {
+        "successors": successors.astype(narrow),
+        "tail": tail and tail.replace(successors=tail.successors.astype(narrow)),
+    }
 
 
 @jax.jit

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from adpjax.models import checks
 from adpjax.models.kernels import row_sums
 from adpjax.models.model import Model, cancellation, for_actions
+from adpjax.models.space import Space
 from adpjax.pytree import is_concrete
 
 
@@ -23,10 +24,25 @@ class Table(Model):
     discount_error: Array
     """What rounding took from the discount: in float32, 0.02% of 1 - 0.9999."""
     terminal: Array | None  # type: ignore[assignment]
-    ending: Array | None
+    ending: Array | None  # type: ignore[assignment]
     """The chance, [S, A], that a step ends the episode. Probabilities are given that it does not."""
     reward_error: Array  # type: ignore[assignment]
+    spaces: tuple[Space, Space] | None  # type: ignore[assignment]
     discounted: bool
+
+    @classmethod
+    def assemble(cls, like: "Table | None", **fields: Any) -> Self:
+        """Make a table of fields that are known to be sound. Those left out are as in `like`."""
+        defaults = {
+            "terminal": None,
+            "ending": None,
+            "spaces": None,
+            "reward_error": np.zeros((), jnp.result_type(float)),
+        }
+        shared = {} if like is None else {name: vars(like)[name] for name in Table.__annotations__}
+        table = object.__new__(cls)
+        table._set(**defaults | shared | fields)
+        return table
 
     def _undiscounted_share(self) -> Array:
         share = 1 - self.discount - self.discount_error
@@ -38,8 +54,10 @@ class Table(Model):
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with new `rewards` or a new `discount`, checked like the first."""
-        if changes.keys() - {"rewards", "discount"}:
-            raise TypeError("Only `rewards` and `discount` can be replaced. Build a new model.")
+        if changes.keys() - {"rewards", "discount"} or not self.stores_rewards:
+            raise TypeError(
+                "Only stored `rewards` and `discount` can be replaced. Build a new model."
+            )
         table = super().replace()
         rewards = changes.get("rewards", self.rewards)
         kept = {} if "discount" in changes else _discount_of(self)
@@ -56,11 +74,11 @@ class Table(Model):
 
     def _scan(self) -> tuple[Array, Array, Array]:
         """Each row's total, its lowest probability, and whether it has a stray successor."""
-        raise NotImplementedError
+        return jnp.ones((1, 1)), jnp.zeros((1, 1)), jnp.zeros((1, 1), bool)
 
     def _weights(self) -> Array | None:
-        """The probabilities, in the shape that rewards per transition have."""
-        raise NotImplementedError
+        """The probabilities, in the shape that rewards per transition have, if they may be given."""
+        return None
 
     def row(self, state: ArrayLike, action: ArrayLike) -> tuple[Array, Array]:
         """One row's successors and probabilities."""
@@ -68,7 +86,6 @@ class Table(Model):
 
     def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
         """Make live rows sum to 1 and the others harmless. `tidy` says that they already do."""
-        raise NotImplementedError
 
     def _build(
         self,
@@ -88,21 +105,28 @@ class Table(Model):
             terminal=_optional_flags("terminal", terminal, shape[:1]),
             reward_error=None,
             ending=vars(self).get("ending"),
+            spaces=vars(self).get("spaces"),
             **discount_fields(discount, shape),
         )
         allowed = _optional_flags("allowed", allowed, shape)
         rows, stored_rewards, reward_error, faulty, tidy = _inspect(self, allowed, shape)
-        concrete = is_concrete(faulty, self)
-        if concrete and faulty:
-            raise checks.explain(rows, self.row)
+        if is_concrete(faulty) and faulty:
+            rows, table = jax.lax.stop_gradient((rows, self))
+            raise checks.explain(rows, table.row)
+        # Transitions that are being differentiated are normalised even if they need not be, so
+        # that the derivative is that of the model as it would be built.
+        untouched = is_concrete(tidy, weights) and bool(tidy)
         self._set(rewards=stored_rewards, reward_error=reward_error)
-        self._normalise(rows, concrete and bool(tidy))
+        self._normalise(rows, untouched)
+
+    def _chosen(self, actions: Array) -> dict[str, Array]:
+        """The shared fields of the chain for `follow`."""
+        names = ["rewards", "discount", "discount_error"] + ["ending"] * (self.ending is not None)
+        return {name: for_actions(getattr(self, name), actions) for name in names}
 
     def _with_rows(self, actions: Array, **transitions: Any) -> Self:
         """The chain for `follow`, given the chosen rows."""
-        names = ["rewards", "discount", "discount_error"] + ["ending"] * (self.ending is not None)
-        chosen = {name: for_actions(getattr(self, name), actions) for name in names}
-        return super().replace(**chosen, **transitions)
+        return super().replace(**self._chosen(actions), **transitions)
 
 
 def discount_fields(discount: ArrayLike, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -134,20 +158,20 @@ def _inspect(
     total, lowest, stray = table._scan()
     rewards, size = table.rewards, None
     if rewards.ndim == 3:
-        rewards, size = _expected_rewards(rewards, table._weights(), total)
+        rewards, size = expected_rewards(rewards, table._weights(), total)
     rewards = jnp.broadcast_to(rewards.reshape(-1, 1) if rewards.ndim < 2 else rewards, shape)
     rows, rewards = summarise(
         total, lowest, stray, rewards, table.discount, allowed, table.terminal
     )
     error = jnp.zeros(()) if size is None else cancellation(rewards, size, table.drift_depth)
-    faulty = checks.any_fault(rows)
+    faulty = checks.faulty_rows(rows).any()
     near_one = jnp.abs(total - 1) <= table.drift_depth * jnp.finfo(total.dtype).eps / 2
     tidy = (jnp.where(rows.live, near_one, jnp.isfinite(total)) & (lowest >= 0) & ~stray).all()
     # Under `jit` nothing can be raised. NaN rewards carry the fault to whatever uses the model.
     return rows, jnp.where(faulty, jnp.nan, rewards), error, faulty, tidy
 
 
-def _expected_rewards(rewards: Array, weights: Any, total: Array) -> tuple[Array, Array]:
+def expected_rewards(rewards: Array, weights: Any, total: Array) -> tuple[Array, Array]:
     """The mean reward of each row, and the mean of its size."""
     forbidden = rewards == -jnp.inf
     barred = (forbidden & (weights != 0)).any(-1) | forbidden.all(-1)

@@ -1,3 +1,4 @@
+from ._bus_engine import BusEngine as BusEngine
 from ._car_on_the_hill import CarOnTheHill as CarOnTheHill
 from ._car_rental import car_rental as car_rental
 from ._forest import forest as forest
@@ -7,6 +8,8 @@ from ._gridworld import GridWorld as GridWorld
 from ._gridworld import gridworld as gridworld
 from ._icu_sepsis import icu_sepsis as icu_sepsis
 from ._maze import maze as maze
+from ._perishable_inventory import PerishableInventory as PerishableInventory
 from ._replacement import Replacement as Replacement
+from ._savings import Savings as Savings
 from ._stock import stock as stock
 from ._tandem import tandem as tandem

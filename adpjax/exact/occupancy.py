@@ -1,0 +1,73 @@
+"""Where a policy spends its time."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from adpjax.exact.average import Unending
+from adpjax.exact.systems import Transposed, solve_fully
+from adpjax.models import checks
+from adpjax.models.model import Model
+from adpjax.models.policies import policy_chain
+from adpjax.models.problem import Problem
+from adpjax.models.tabulation import as_model
+from adpjax.pytree import is_concrete
+from adpjax.status import ModelError, SolveError, Status
+
+
+def occupancy(model: Model | Problem, policy: ArrayLike, start: ArrayLike | None = None) -> Array:
+    """The expected discounted number of visits to each state, [S].
+
+    `start` is a state's number, or [S] probabilities. By default all states are equally likely.
+    """
+    chain, start = _prepared(as_model(model), policy, start)
+    return _found(_visits(chain, start), "At discount 1, a state that never ends has no occupancy.")
+
+
+def stationary_distribution(
+    model: Model | Problem, policy: ArrayLike, start: ArrayLike | None = None
+) -> Array:
+    """The long-run share of time in each state, [S]. The discount plays no part.
+
+    `start` is as for `occupancy`. It matters only if the chain has several closed classes.
+    """
+    chain, start = _prepared(Unending.of(as_model(model)), policy, start)
+    return _found(_long_run(chain, start), "The chain mixes too slowly.")
+
+
+@jax.jit
+def _visits(chain: Model, start: Array) -> Array:
+    return solve_fully(Transposed(chain.for_sweeps(start.dtype)), start)
+
+
+class _MassKeeping(Transposed):
+    """A direct solve could move mass between closed classes, which sweeps never do."""
+
+    direct_cost = None
+
+
+@jax.jit
+def _long_run(chain: Model, start: Array) -> Array:
+    system = _MassKeeping(chain.for_sweeps(start.dtype))
+    shares = jnp.maximum(start + solve_fully(system, system.step(start) - start), 0)
+    return shares / shares.sum()
+
+
+def _prepared(model: Model, policy: ArrayLike, start: ArrayLike | None) -> tuple[Model, Array]:
+    chain, _, valid = policy_chain(model, policy)
+    count = model.num_states
+    if start is None:
+        start = jnp.full(count, 1 / count)
+    elif jnp.ndim(start) == 0:
+        start = jnp.arange(count) == start
+    start, faulty = checks.normalised(checks.as_array("start", start, float, (count,)))
+    if is_concrete(faulty) and faulty:
+        raise ModelError("`start` must be a state's number, or probabilities that sum to 1.")
+    return chain, jnp.where(valid & ~faulty, start, jnp.nan)
+
+
+def _found(result: Array, cause: str) -> Array:
+    if is_concrete(result) and jnp.isnan(result).any():
+        raise SolveError(f"The distribution did not settle. {cause}", Status.MAX_ITERATIONS)
+    return result

@@ -1,0 +1,38 @@
+"""When to replace a bus engine (Rust 1987)."""
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from adpjax.models.problem import Outcome, Problem
+from adpjax.models.space import Point, Space
+
+
+class BusEngine(Problem):
+    """Maintenance costs rise with mileage, and a new engine starts again from none.
+
+    Solve it with `temperature=1`, which stands for the costs that only the mechanic sees. The
+    defaults are Rust's estimates for his fourth group of buses.
+    """
+
+    bins: int = 90
+    replacement_cost: ArrayLike = 10.075
+    maintenance_cost: ArrayLike = 2.293
+    """For each thousand bins of mileage."""
+    wear: tuple[ArrayLike, ...] = (1682, 2555, 55)
+    """The odds that mileage rises by 0, 1, 2... bins in a month."""
+    discount: ArrayLike = 0.9999
+
+    @property
+    def states(self) -> Space:
+        return Space(mileage=range(self.bins))
+
+    @property
+    def actions(self) -> Space:
+        return Space(replace=range(2))
+
+    def outcomes(self, state: Point, action: Point) -> Outcome:
+        mileage = jnp.where(action.replace, 0, state.mileage)
+        cost = action.replace * self.replacement_cost + 0.001 * self.maintenance_cost * mileage
+        odds = jnp.array(self.wear, float)
+        later = jnp.minimum(mileage + jnp.arange(len(odds)), self.bins - 1)
+        return Outcome(self.states(mileage=later), -cost, odds / odds.sum())

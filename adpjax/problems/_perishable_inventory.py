@@ -1,0 +1,56 @@
+"""Ordering a product that expires (De Moor, Gijsbrechts and Boute 2022)."""
+
+import jax.numpy as jnp
+from jax.scipy.special import gammaincc
+from jax.typing import ArrayLike
+
+from adpjax.models.problem import Outcome, Problem
+from adpjax.models.space import Point, Space
+
+
+class PerishableInventory(Problem):
+    """Each day: order, serve a Gamma demand, discard the oldest units, age the rest, and receive.
+
+    `transit` and `stock` both list their units from newest to oldest.
+    """
+
+    life: int = 2
+    lead_time: int = 1
+    oldest_first: bool = False
+    most_ordered: int = 10
+    most_demanded: int = 100
+    demand_shape: ArrayLike = 4.0
+    demand_rate: ArrayLike = 1.0
+    unit_cost: ArrayLike = 3.0
+    shortage_cost: ArrayLike = 5.0
+    waste_cost: ArrayLike = 7.0
+    holding_cost: ArrayLike = 1.0
+    discount: ArrayLike = 0.99
+
+    @property
+    def states(self) -> Space:
+        units = range(self.most_ordered + 1)
+        return Space(transit=[units] * (self.lead_time - 1), stock=[units] * self.life)
+
+    @property
+    def actions(self) -> Space:
+        return Space(order=range(self.most_ordered + 1))
+
+    def outcomes(self, state: Point, action: Point) -> Outcome:
+        demand = jnp.arange(self.most_demanded + 1, dtype=jnp.int32)
+        at_least = gammaincc(self.demand_shape, self.demand_rate * (demand[1:] - 0.5))
+        chances = -jnp.diff(at_least, prepend=1, append=0)
+
+        left, unmet = list(state.stock), demand
+        for age in sorted(range(self.life), reverse=self.oldest_first):
+            left[age], unmet = jnp.maximum(left[age] - unmet, 0), jnp.maximum(unmet - left[age], 0)
+        *kept, wasted = left
+        cost = (
+            self.unit_cost * action.order
+            + self.shortage_cost * unmet
+            + self.waste_cost * wasted
+            + self.holding_cost * sum(kept)
+        )
+        pipeline = jnp.append(action.order, state.transit)
+        stock = jnp.stack(jnp.broadcast_arrays(pipeline[-1], *kept, demand)[:-1], -1)
+        return Outcome(self.states(transit=pipeline[:-1], stock=stock), -cost, chances)
