@@ -36,7 +36,7 @@ def fit(
     episodes: Annotated[int, typer.Option(min=1, help="Episodes that score each run.")] = 100,
     save: Annotated[Path | None, typer.Option(help="A folder to write the fits to.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-) -> None:
+) -> Any:
     """Fit a policy with a network, and report its mean return."""
     import jax
 
@@ -63,7 +63,7 @@ def fit(
     statuses = [adp.Status(code) for code in fits.status.tolist()]
     summary = adp.fitted.summarize(scores)
     if as_json:
-        report = {
+        report: dict[str, Any] = {
             "problem": name,
             "method": method,
             "measure": measure,
@@ -83,6 +83,7 @@ def fit(
         raise adp.SolveError(
             f"A run ended as {failures[0].name}. {ADVICE[failures[0]]}", failures[0]
         )
+    return fits
 
 
 def _problem(name: str, discount: float | None, grid: int) -> "Problem":

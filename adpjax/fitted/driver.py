@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from adpjax import progress
 from adpjax.fitted.fit import Fit
@@ -39,7 +38,7 @@ class Backup(NamedTuple):
 class Method(Pytree):
     """What sets a fitted solver apart: its kind of fit and its targets."""
 
-    discount: ArrayLike
+    discount: Any
     result: ClassVar[type[Fit]]
 
     @property
@@ -67,7 +66,7 @@ class Method(Pytree):
         return self
 
     def is_valid(self) -> Array:
-        return (jnp.asarray(self.discount) >= 0) & (jnp.asarray(self.discount) <= 1)
+        return (self.discount >= 0) & (self.discount <= 1)
 
     def gather(self, key: Array, fit: F, settings: Settings) -> F:
         """Add to the fit's batch. Only called if the method `plays`."""
@@ -91,21 +90,22 @@ def train(key: Array, method: Method, network: Any, resume: Any, settings: Setti
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     method = method.replace(discount=jnp.asarray(method.discount, float))
-    fit = _train(
-        key, method, as_approximator(network) if resume is None else None, resume, settings
-    )
-    if (
-        is_concrete(fit.status)
-        and settings.pause_at is None
-        and (status := Status(int(fit.status)))
-    ):
-        if status is Status.INVALID_INPUT:
-            raise ModelError(
-                "The problem gave a reward that is not finite, probabilities that are not a "
-                "distribution, or a state with no allowed action."
-            )
-        warnings.warn(f"The fit ended as {status.name}. {ADVICE[status]}", RuntimeWarning, 3)
+    function = as_approximator(network) if resume is None else None
+    fit = _train(key, method, function, resume, settings)
+    if is_concrete(fit.status):
+        _announce(Status(int(fit.status)), paused=settings.pause_at is not None)
     return fit
+
+
+def _announce(status: Status, paused: bool) -> None:
+    if status is Status.INVALID_INPUT:
+        raise ModelError(
+            "The problem gave a reward that is not finite, probabilities that are not a "
+            "distribution, or a state with no allowed action."
+        )
+    if status is Status.DIVERGED or (status is Status.MAX_ITERATIONS and not paused):
+        message = f"The fit ended as {status.name}. {ADVICE[status]}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
 def as_approximator(network: Any) -> Approximator:
@@ -123,7 +123,9 @@ def _train(key: Array, method: Method, function: Any, fit: Any, settings: Settin
     return fit.replace(status=judge(fit.history, fit.round, fit.limits, method.discount, valid))
 
 
-def _run(share: Array, key: Array, method: Method, function: Any, fit: Any, settings: Settings) -> Fit:
+def _run(
+    share: Array, key: Array, method: Method, function: Any, fit: Any, settings: Settings
+) -> Fit:
     first_key, rounds_key = jax.random.split(key)
     if fit is None:
         fit = _start(first_key, method, function, settings)
@@ -175,17 +177,12 @@ def _round(method: Method, fit: Fit, settings: Settings, fresh_inputs: Array) ->
     limits = fit.limits.widen(rewards, discounts, method.discount, jnp.where(fit.round, 0, before))
     trend = (probe.targets - before).mean(where=probe.present)
     if isinstance(function, Neural):
-        leap = jnp.where(
-            limits.can_end, 0, trend * _head_start(method.discount, fit.round, settings)
-        )
-        function, examples = (
-            function.raised(leap),
-            examples._replace(targets=examples.targets + leap),
-        )
+        leap = trend * ~limits.can_end * _head_start(method.discount, fit.round, settings)
+        function = function.raised(leap)
+        examples = examples._replace(targets=examples.targets + leap)
     layout = jax.tree.structure(jax.eval_shape(function.workspace, settings))
-    function, workspace, loss = function.regress(
-        layout.unflatten(fit.workspace), examples, settings, Stage(fit.round, fresh_inputs)
-    )
+    workspace, stage = jax.tree.unflatten(layout, fit.workspace), Stage(fit.round, fresh_inputs)
+    function, workspace, loss = function.regress(workspace, examples, settings, stage)
     fit = fit.replace(function=function, workspace=jax.tree.leaves(workspace), limits=limits)
 
     after = predict(function)
@@ -204,7 +201,7 @@ def _round(method: Method, fit: Fit, settings: Settings, fresh_inputs: Array) ->
     return fit.replace(history=history, round=fit.round + 1)
 
 
-def _head_start(discount: ArrayLike, round: Array, settings: Settings) -> Array:
+def _head_start(discount: Array, round: Array, settings: Settings) -> Array:
     """How many rounds' worth of their common trend to add to all values, if nothing ever ends.
 
     Such a shift changes neither the policy nor the fixed point, but without it the values' level

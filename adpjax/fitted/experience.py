@@ -12,9 +12,10 @@ from adpjax.fitted.regression import length
 from adpjax.models.problem import Problem
 from adpjax.models.rollouts import Rule, Step, Stream, begin, simulate
 from adpjax.pytree import Pytree
+from adpjax.status import ModelError
 
 _STREAMS = 8
-_FINAL_EXPLORATION = 0.05
+_FINAL_EXPLORATION = 0.02
 _EXPLORING_SHARE = 0.3
 """The share of the rounds over which the chance of a random action falls from 1."""
 
@@ -32,16 +33,24 @@ class Experience(Pytree):
     """The steps that each stream takes in a round."""
 
     @classmethod
-    def start(cls, key: Array, problem: Problem, keep: Keep, per_round: int, rows: Any) -> Self:
-        """Begin with `rows`, or None, to which at most `per_round` will be added each round."""
-        width = max(n for n in range(1, _STREAMS + 1) if n == 1 or per_round % n <= per_round // 20)
+    def start(cls, key: Array, problem: Problem, keep: Keep, per_round: int) -> Self:
+        """An empty batch, to which at most `per_round` rows will be added each round."""
+        width = max(n for n in range(1, _STREAMS + 1) if per_round % n <= per_round // 20)
         streams = jax.vmap(lambda key: begin(key, problem))(jax.random.split(key, width))
         empty = cls(rows=None, count=jnp.int32(0), streams=streams, stride=per_round // width)
         rule = Partial(lambda *_: 0)
         like = jax.eval_shape(lambda: empty._play(key, problem, rule, keep, jnp.zeros(()))[1])
-        nothing = jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), like)
-        rows = nothing if rows is None else rows
-        return empty.replace(rows=rows, count=jnp.int32(length(rows)))
+        return empty.replace(
+            rows=jax.tree.map(lambda x: jnp.zeros((0, *x.shape[1:]), x.dtype), like)
+        )
+
+    def holding(self, rows: Any) -> Self:
+        """The empty batch, filled with these rows."""
+        given, played = (jax.tree.map(lambda x: x[:0], r) for r in (rows, self.rows))
+        if repr(given) != repr(played):
+            raise ModelError(f"The environment logs {played}, which cannot extend {given}.")
+        rows = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.rows, rows)
+        return self.replace(rows=rows, count=jnp.int32(length(rows)))
 
     def with_room(self, rounds: int) -> Self:
         """Make room for this many more rounds."""
@@ -79,7 +88,10 @@ def draw(key: Array, rows: Any, count: Any, size: int | None) -> tuple[Any, Arra
     """Up to `size` random filled rows, or all rows; their numbers; and which are filled."""
     if size is None:
         numbers = jnp.arange(length(rows))
-        return rows, numbers, numbers < count
+        filled = numbers < count
+        if not isinstance(count, int):  # Blank rows need not be valid, so repeat the first one.
+            rows = jax.tree.map(lambda column: column[numbers * filled], rows)
+        return rows, numbers, filled
     if isinstance(count, int) and count <= size:
         numbers = jax.random.permutation(key, count)
     else:
@@ -88,6 +100,6 @@ def draw(key: Array, rows: Any, count: Any, size: int | None) -> tuple[Any, Arra
 
 
 def steps_per_round(steps: int, rounds: int) -> int:
-    if steps < rounds:
-        raise ValueError(f"`steps` ({steps}) must be at least `rounds` ({rounds}).")
+    if not hasattr(steps, "__index__") or steps < rounds:
+        raise ValueError(f"`steps` must be an integer, at least `rounds` ({rounds}), not {steps}.")
     return steps // rounds

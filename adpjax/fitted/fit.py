@@ -45,7 +45,7 @@ class Fit(Pytree):
 
     def decide(self, key: Array, problem: Problem, state: State) -> Array:
         """The action in one state. This is what lets a fit be the policy of a rollout."""
-        raise NotImplementedError
+        raise TypeError(f"{type(self).__name__} holds a policy's values, and cannot act itself.")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a new folder, or over an earlier fit, for `adpjax.fitted.load`."""
@@ -67,10 +67,11 @@ class Fit(Pytree):
             return (
                 f"{name}({self.status.size} runs of {self.round.max()} rounds: {', '.join(tally)})"
             )
-        last = History(*(float(column[self.round - 1]) for column in self.history))
+        last = jax.tree.map(lambda column: column[self.round - 1], self.history)
         return (
-            f"{name}({Status(codes[0]).name} after {self.round} rounds, values {last.min_value:.4g} "
-            f"to {last.max_value:.4g}, Bellman residual {last.residual:.3g})"
+            f"{name}({Status(codes[0]).name} after {self.round} rounds, "
+            f"values {last.min_value:.4g} to {last.max_value:.4g}, "
+            f"Bellman residual {last.residual:.3g})"
         )
 
     def _bootstrap(self, values: Array) -> Array:

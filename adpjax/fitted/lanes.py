@@ -37,4 +37,4 @@ def lane_by_lane(function: Callable[..., Any], *arguments: Any) -> Any:
         return outputs, [True] * len(outputs)
 
     outputs = run(whole, list(traced.consts), jax.tree.leaves(arguments))
-    return jax.tree.structure(result).unflatten(outputs)
+    return jax.tree.unflatten(jax.tree.structure(result), outputs)

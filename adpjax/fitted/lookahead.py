@@ -1,7 +1,7 @@
 """One step of a problem's dynamics under a fitted value function."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +38,7 @@ def look_ahead(
         draws = jax.vmap(lambda k: problem.sample(k, state, action))(jax.random.split(key, samples))
         return draws._replace(probability=jnp.full(samples, 1 / samples))
 
-    ahead = jax.vmap(outcomes)(problem.actions.points())
+    ahead: Any = jax.vmap(outcomes)(problem.actions.points())
     allowed = allowed_actions(problem, state)
     possible = allowed[:, None] & (ahead.probability != 0)
     goes_on = possible & ~jnp.asarray(ahead.terminated, bool)
@@ -53,7 +53,7 @@ def look_ahead(
     )
     q_values = jnp.where(allowed, rewards + problem.discount * later, -jnp.inf)
     ending = expect(1, possible & ~goes_on)
-    return Lookahead(q_values, rewards, problem.discount * jnp.maximum(1 - ending, 0))
+    return Lookahead(q_values, rewards, jnp.maximum(1 - ending, 0) * problem.discount)
 
 
 def count_outcomes(problem: Problem, state: State, samples: int) -> int:

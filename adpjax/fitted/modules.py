@@ -25,7 +25,7 @@ class Module(Pytree):
         if isinstance(network, nnx.Module):
             network = nnx.clone(network)
             network.eval()
-            graph, parameters, variables = nnx.split(network, nnx.Param, ...)
+            graph, parameters, *variables = nnx.split(network, nnx.Param, ...)
             return cls(definition=graph, parameters=parameters, variables=variables)
         if not callable(network):
             raise ModelError(
@@ -45,13 +45,14 @@ class Module(Pytree):
         return built.replace(definition=self.definition)
 
     def __call__(self, inputs: Array, outputs: int) -> Array:
+        values: Any
         if isinstance(self.definition, linen.Module):
             values = self.definition.apply({"params": self.parameters, **self.variables}, inputs)
         else:
             graph = self.definition
             if not isinstance(graph, nnx.GraphDef):
                 graph = _graph(graph, inputs.shape[1:], outputs)
-            values = nnx.merge(graph, self.parameters, self.variables, copy=True)(inputs)
+            values = nnx.merge(graph, self.parameters, *self.variables, copy=True)(inputs)
         if values.size != len(inputs) * outputs:
             raise ModelError(
                 f"The network must map inputs of shape {inputs.shape} to shape "

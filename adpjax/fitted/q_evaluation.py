@@ -10,8 +10,9 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from adpjax.fitted.action_values import ActionValueFit, ActionValueMethod, checked_actions
 from adpjax.fitted.driver import train
-from adpjax.fitted.q_iteration import ActionValueFit, ActionValueMethod, QFit, checked_actions
+from adpjax.fitted.q_iteration import QFit
 from adpjax.fitted.regression import Approximator, in_chunks
 from adpjax.fitted.settings import Settings
 from adpjax.fitted.transitions import Transitions

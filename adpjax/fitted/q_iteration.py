@@ -1,6 +1,6 @@
 """Fitted Q-iteration: optimal action values from logged transitions."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,40 +8,17 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.fitted.coverage import Coverage, draw_balanced, survey
-from adpjax.fitted.driver import Backup, Method, train
-from adpjax.fitted.experience import Experience, draw, steps_per_round
-from adpjax.fitted.fit import Fit
-from adpjax.fitted.regression import Approximator, Examples, in_chunks, pick
+from adpjax.fitted.action_values import ActionValueFit, ActionValueMethod, checked_actions
+from adpjax.fitted.coverage import Coverage
+from adpjax.fitted.driver import train
+from adpjax.fitted.experience import Experience, steps_per_round
+from adpjax.fitted.regression import Approximator, pick
 from adpjax.fitted.settings import Settings
 from adpjax.fitted.transitions import Transitions, record
 from adpjax.models.problem import Problem, State
 from adpjax.models.rollouts import allowed_actions, as_rule
 from adpjax.models.table_problem import as_problem
-from adpjax.pytree import is_concrete
 from adpjax.status import ModelError
-
-
-class ActionValueFit(Fit):
-    """A fitted Q(observation, action)."""
-
-    logged: Array
-    """Which actions the data holds. Nothing is known about the others."""
-
-    def _copies(self, observations: Array) -> Array:
-        """Each independent estimate of Q, as [N, copies, A]."""
-        return self.function(observations).reshape(len(observations), -1, len(self.logged))
-
-    def _checked(self, observations: ArrayLike) -> Array:
-        rows, shape = jnp.asarray(observations), self.observation_shape
-        if rows.ndim and {rows.shape[1:], shape} <= {(), (1,)}:
-            return rows.reshape(len(rows), *shape)
-        if rows.ndim == 0 or rows.shape[1:] != shape:
-            raise ModelError(
-                f"Expected a batch of observations, each of shape {shape}, but got an array of "
-                f"shape {rows.shape}. For a single one, pass `observation[None]`."
-            )
-        return rows
 
 
 class QFit(ActionValueFit):
@@ -103,84 +80,6 @@ class QFit(ActionValueFit):
             )
 
 
-class ActionValueMethod(Method):
-    """Regression of Q(s, a) on r + discount x `next_values`, over fixed transitions."""
-
-    data: Any
-    num_actions: int
-    coverage: Coverage | None = None
-    weights: Any = None
-
-    @property
-    def copies(self) -> int:
-        return 1
-
-    def next_values(self, fit: Any, rows: Transitions, copy: Array) -> Array:
-        """What follows each row, as a target for the `copy` that the row trains."""
-        raise NotImplementedError
-
-    def adopt(self, fit: Any) -> Any:
-        if self.data is None:
-            return fit
-        if (self.num_actions, self.data.observations.shape[1:]) != (
-            len(fit.logged),
-            fit.observation_shape,
-        ):
-            raise ModelError(
-                f"The fit has {len(fit.logged)} actions and observations of shape "
-                f"{fit.observation_shape}, which this data does not."
-            )
-        return self._noting_actions(fit, self.data, len(self.data))
-
-    def is_valid(self) -> Array:
-        return super().is_valid() & (self.data is None or self.data.is_valid(self.num_actions))
-
-    def prepare(self) -> Self:
-        if self.plays:
-            return self
-        coverage, weights = survey(self.data, self.num_actions)
-        return self.replace(coverage=coverage, weights=weights)
-
-    def backup(self, key: Array, fit: Any, size: int | None) -> Backup:
-        if self.plays:
-            rows, numbers, present = draw(key, fit.batch.rows, fit.batch.count, size)
-        elif size is None:
-            rows, numbers, present = draw(key, self.data, len(self.data), size)
-        else:
-            numbers = draw_balanced(key, self.weights, size)
-            rows, present = self.data[numbers], jnp.ones(size, bool)
-        copy = self._halves(numbers)
-        ahead = in_chunks(lambda chunk: self.next_values(fit, *chunk), (rows, copy))
-        discounts = jnp.where(rows.terminated, 0, self.discount)
-        targets = rows.rewards + jnp.where(
-            rows.terminated, 0, self.discount * fit._bootstrap(ahead)
-        )
-        columns = copy * self.num_actions + rows.actions
-        return Backup(
-            Examples(rows.observations, columns, targets, present), rows.rewards, discounts
-        )
-
-    def _halves(self, numbers: Array) -> Array:
-        """Which copy each row trains. Hashing keeps a pattern in the logs out of the split."""
-        mixed = numbers.astype(jnp.uint32) * jnp.uint32(0x9E3779B1)
-        mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA6B)
-        return (mixed >> 31).astype(jnp.int32) % self.copies
-
-    def _fields(self, key: Array, function: Approximator, data: Transitions) -> dict[str, Any]:
-        shape = data.observations.shape[1:]
-        inputs = jax.ShapeDtypeStruct((1, *shape), data.observations.dtype)
-        return {
-            "function": function.initialize(key, inputs, self.num_actions, self.copies),
-            "observation_shape": shape,
-            "observation_dtype": inputs.dtype.name,
-            "logged": jnp.zeros(self.num_actions, bool),
-        }
-
-    def _noting_actions(self, fit: Any, rows: Transitions, count: ArrayLike) -> Any:
-        filled = jnp.arange(len(rows)) < count
-        return fit.replace(logged=fit.logged.at[rows.actions].max(filled))
-
-
 class QIteration(ActionValueMethod):
     result = QFit
     environment: Any
@@ -203,7 +102,9 @@ class QIteration(ActionValueMethod):
         batch, data = None, self.data
         if self.environment is not None:
             per_round = steps_per_round(self.steps, settings.rounds)
-            batch = Experience.start(stream_key, self.environment, logged_rows, per_round, data)
+            batch = Experience.start(stream_key, self.environment, logged_rows, per_round)
+            if data is not None:
+                batch = batch.holding(data.replace(truncated=None))
             data = batch.rows
         masked = data.next_allowed is not None
         return QFit(
@@ -211,6 +112,10 @@ class QIteration(ActionValueMethod):
         )
 
     def adopt(self, fit: Any) -> Any:
+        if fit.function.copies != self.copies:
+            raise ValueError(
+                f"This fit was trained with double={not self.double}. Pass that again."
+            )
         return super().adopt(fit).replace(coverage=self.coverage, caution=self.caution)
 
     def gather(self, key: Array, fit: Any, settings: Settings) -> Any:
@@ -229,16 +134,16 @@ class QIteration(ActionValueMethod):
 
 def fitted_q_iteration(
     key: Array,
-    data: Transitions | Problem,
+    data: Any,
     discount: ArrayLike | None = None,
     num_actions: int | None = None,
     network: Any = None,
     optimizer: Any = None,
     *,
-    environment: Problem | None = None,
+    environment: Any = None,
     steps: int = 100_000,
     double: bool = False,
-    caution: ArrayLike = 4.0,
+    caution: ArrayLike = 8.0,
     resume: QFit | None = None,
     **settings: Any,
 ) -> QFit:
@@ -266,7 +171,7 @@ def fitted_q_iteration(
     if logs is None and environment is not None:
         raise ModelError("With an `environment`, `data` must be the Transitions to start from.")
     if logs is None or environment is not None:
-        environment = as_problem(data if logs is None else environment)
+        environment = as_problem(data if environment is None else environment)
         discount = environment.discount if discount is None else discount
         if num_actions not in (None, size := environment.actions.size):
             raise ModelError(f"The problem has {size} actions, not {num_actions}.")
@@ -283,19 +188,6 @@ def fitted_q_iteration(
         caution=caution,
     )
     return train(key, method, network, resume, Settings(optimizer=optimizer, **settings))
-
-
-def checked_actions(data: Transitions | None, num_actions: int | None) -> int:
-    """The number of actions, once the data has been checked against it."""
-    if data is not None:
-        if num_actions is None and data.next_allowed is not None:
-            num_actions = data.next_allowed.shape[-1]
-        if num_actions is None and is_concrete(data.actions):
-            num_actions = int(np.max(np.asarray(data.actions))) + 1
-        data.check(num_actions)
-    if num_actions is None:
-        raise ModelError("Under jit or vmap the actions cannot be counted: pass `num_actions`.")
-    return int(num_actions)
 
 
 def _best(q_values: Array, allowed: ArrayLike, logged: Array) -> Array:

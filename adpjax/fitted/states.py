@@ -41,6 +41,8 @@ def as_states(problem: Problem, states: Any) -> State:
         if unknown.any():
             raise ModelError(f"The table has no state number {np.asarray(states)[unknown][0]}.")
     one = jax.eval_shape(begin, jax.random.key(0), problem).state
+    structure: Any
+    given_structure: Any
     fields, structure = jax.tree.flatten(one)
     given, given_structure = jax.tree.flatten(states)
     if hasattr(states, "shape") and all(field.shape == () for field in fields):
@@ -55,7 +57,9 @@ def as_states(problem: Problem, states: Any) -> State:
             f"Expected a batch of states: a leading axis on each array of {_shapes(one)}. "
             f"Got {_shapes(states)}."
         )
-    return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), structure.unflatten(given), one)
+    return jax.tree.map(
+        lambda x, like: jnp.asarray(x, like.dtype), jax.tree.unflatten(structure, given), one
+    )
 
 
 def _shapes(states: State) -> Any:

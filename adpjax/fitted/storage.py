@@ -93,7 +93,7 @@ def load(
         layouts["batch"], leaves["batch"] = None, []
     else:
         keep = visited_states if kind is ValueFit else logged_rows
-        batch = jax.eval_shape(lambda: Experience.start(jax.random.key(0), problem, keep, 1, None))
+        batch = jax.eval_shape(lambda: Experience.start(jax.random.key(0), problem, keep, 1))
         layouts["batch"] = batch.replace(stride=description["stride"])
     runs = leaves["status"][0].ndim
     if [x.shape for x in jax.tree.leaves(layouts["function"])] != [
@@ -127,11 +127,8 @@ def _fill(name: str, layout: Any, arrays: list[Any]) -> Any:
     likes, structure = jax.tree.flatten(layout)
     if len(likes) != len(arrays):
         raise ModelError(f"The saved {name} does not match what was passed to `load`.")
-    pairs = zip(arrays, likes, strict=True)
-    return structure.unflatten(
-        jnp.asarray(x, jax.dtypes.canonicalize_dtype(getattr(like, "dtype", x.dtype)))
-        for x, like in pairs
-    )
+    types = [jax.dtypes.canonicalize_dtype(jnp.result_type(like)) for like in likes]
+    return jax.tree.unflatten(structure, map(jnp.asarray, arrays, types))
 
 
 def _recipe(function: Any) -> list[Any] | None:

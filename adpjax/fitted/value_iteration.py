@@ -109,7 +109,7 @@ class ValueIteration(Method):
         batch = None
         if self.plays:
             per_round = steps_per_round(self.steps, settings.rounds)
-            batch = Experience.start(stream_key, self.problem, visited_states, per_round, None)
+            batch = Experience.start(stream_key, self.problem, visited_states, per_round)
         inputs = jax.eval_shape(lambda: self.problem.observe(self._any_state())[None])
         return ValueFit(
             **shared,
@@ -125,7 +125,8 @@ class ValueIteration(Method):
         return fit.replace(problem=self.problem)
 
     def gather(self, key: Array, fit: Any, settings: Settings) -> Any:
-        rule, progress = as_rule(fit, self.problem), fit.round / settings.rounds
+        hasty = fit.replace(width=max(1, fit.width // _SAMPLES_TO_ACT))  # Exploring can bear noise.
+        rule, progress = as_rule(hasty, self.problem), fit.round / settings.rounds
         return fit.replace(batch=fit.batch.grow(key, self.problem, rule, visited_states, progress))
 
     def backup(self, key: Array, fit: Any, size: int | None) -> Backup:
@@ -134,13 +135,13 @@ class ValueIteration(Method):
         if size is not None:
             size = min(size, max(_FEWEST_STATES, _SUCCESSORS_PER_EXAMPLE * size // successors))
         states, present = self._states(states_key, fit, size)
+        unbounded = fit._successor_value()
 
-        value = fit._successor_value()
+        def value(state: State) -> Array:
+            return fit._bootstrap(unbounded(state))
 
         def target(key: Array, state: State) -> tuple[Array, Array, Array]:
-            ahead = look_ahead(
-                key, self.problem, lambda s: fit._bootstrap(value(s)), state, fit.width
-            )
+            ahead = look_ahead(key, self.problem, value, state, fit.width)
             return ahead.q_values.max(), ahead.rewards, ahead.discounts
 
         rows = jax.random.split(outcomes_key, len(present)), states
@@ -158,9 +159,8 @@ class ValueIteration(Method):
         if self.source == "given":
             return draw(key, self.states, length(self.states), size)[::2]
         if self.source == "sampler":
-            return sample(key, size or _STATES_FOR_EXACT_FIT), jnp.ones(
-                size or _STATES_FOR_EXACT_FIT, bool
-            )
+            size = size or _STATES_FOR_EXACT_FIT
+            return sample(key, size), jnp.ones(size, bool)
         draw_key, sample_key = jax.random.split(key)
         states, _, present = draw(draw_key, fit.batch.rows, fit.batch.count, size)
         if self.source == "both":

@@ -120,7 +120,10 @@ def _one_array(observation: Any) -> Array:
 
 def _controls(space: Any, actions: ArrayLike | None) -> Array:
     if isinstance(space, spaces.Discrete):
-        return jnp.asarray(actions if np.ndim(actions) else np.arange(space.n), space.dtype)
+        return jnp.asarray(
+            np.arange(space.n) if actions is None or isinstance(actions, int) else actions,
+            space.dtype,
+        )
     if actions is None:
         raise ModelError(
             "This environment's actions are continuous. Pass `actions`: those to choose from, or "

@@ -103,7 +103,11 @@ def as_rule(policy: Policy, problem: Problem) -> Rule:
     """Bring any kind of policy into one form, keeping its arrays traced."""
     if policy is None:
         return Partial(_random_action)
+    if getattr(policy, "__name__", None) == "act":
+        policy = getattr(policy, "__self__", policy)
     if hasattr(policy, "decide"):
+        if jnp.ndim(policy.status):
+            raise ModelError("This fit holds many runs: pick one, or use jax.vmap over them.")
         return Partial(type(policy).decide, policy)
     if callable(policy):
         return Partial(_call, policy if isinstance(policy, Partial) else Partial(policy))

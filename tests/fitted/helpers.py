@@ -37,6 +37,10 @@ class Corridor(adp.Problem):
 CELLS = np.arange(5.0)[:, None]
 
 
+def one_hot(cell):
+    return jax.nn.one_hot(cell[0], 5)
+
+
 def corridor_q(discount=0.9):
     values = discount ** np.arange(4, -1, -1)
     return np.stack([np.r_[-np.inf, discount * values[:-1]], values], 1)

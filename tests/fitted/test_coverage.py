@@ -38,4 +38,7 @@ def test_caution_turns_back_far_from_the_data_and_changes_nothing_on_or_between_
     bold = fit.replace(caution=0.0)
     near = np.r_[CELLS, CELLS + 0.5]
     np.testing.assert_array_equal(fit.q_values(near), bold.q_values(near))
-    assert (bold.act([[-9.0], [9.0]]).tolist(), fit.act([[-9.0], [9.0]]).tolist()) == ([1, 1], [1, 0])
+    assert (bold.act([[-9.0], [9.0]]).tolist(), fit.act([[-9.0], [9.0]]).tolist()) == (
+        [1, 1],
+        [1, 0],
+    )

@@ -27,7 +27,7 @@ def test_a_fit_or_its_act_serves_as_the_policy():
 
 
 def test_a_policy_that_cannot_be_judged_is_refused():
-    with pytest.raises(adp.ModelError, match="After row 0.*never does"):
+    with pytest.raises(adp.ModelError, match=r"After row 0.*never does"):
         adp.fitted_q_evaluation(KEY, corridor_data()[::2], coin, 0.9, 2)
     with pytest.raises(adp.ModelError, match="no valid action"):
         adp.fitted_q_evaluation(KEY, corridor_data(), lambda x: 0.9 * coin(x), 0.9)

@@ -61,7 +61,7 @@ def test_other_kinds_of_environment_can_be_fitted(name):
     assert fit.batch.rows.observations.shape == (100_000, *env.observation_space(params).shape)
 
 
-def test_mountain_car_values_count_the_steps_to_the_goal():
+def test_mountain_car_values_count_the_steps_to_the_goal(optimized):
     problem = adp.from_gymnax(*gymnax.make("MountainCar-v0"), 0.99)
     fit = adp.fitted_value_iteration(KEY, problem, rounds=200, updates=32)
     starts = jax.vmap(problem.initial)(jax.random.split(KEY, 50))
@@ -70,7 +70,7 @@ def test_mountain_car_values_count_the_steps_to_the_goal():
     assert fit.values(starts).mean() == pytest.approx(float(returns.discounted.mean()), rel=0.15)
 
 
-def test_the_command_trains_and_reports(tmp_path):
+def test_the_command_trains_and_reports(tmp_path, optimized):
     app = typer.Typer()
     app.command()(fit_command)
     arguments = (

@@ -7,7 +7,8 @@ import optax
 import pytest
 
 import adpjax as adp
-from tests.fitted.helpers import CELLS, KEY, QUICK, Corridor, corridor_data, corridor_q
+from adpjax.fitted import Linear
+from tests.fitted.helpers import CELLS, KEY, QUICK, Corridor, corridor_data, corridor_q, one_hot
 
 pytestmark = pytest.mark.filterwarnings("error:The fit ended")
 
@@ -94,6 +95,17 @@ def test_masks_hold_in_targets_and_in_act():
         fit.act([0, 1])
 
 
+def test_playing_extends_given_logs():
+    logs = adp.collect(KEY, Corridor(), lambda key, state: 1, steps=10)
+    fit = adp.fitted_q_iteration(
+        KEY, logs, None, None, Linear(one_hot), environment=Corridor(), steps=400, rounds=20
+    )
+    np.testing.assert_array_equal(fit.batch.rows.observations[:10], logs.observations)
+    np.testing.assert_allclose(fit.q_values(CELLS, corridor_q() > 0), corridor_q(), atol=1e-5)
+    with pytest.raises(adp.ModelError, match="cannot extend"):
+        adp.fitted_q_iteration(KEY, corridor_data(), environment=Corridor())
+
+
 def test_a_problems_masks_hold_in_a_growing_batch_and_in_lookahead():
     grown = adp.fitted_q_iteration(KEY, Corridor(), steps=2000, **QUICK)
     rows = grown.batch.rows
@@ -159,7 +171,7 @@ def test_a_bad_entry_is_named_by_its_row(column, value, message):
 
 
 def test_bad_shapes_and_arguments_are_explained():
-    with pytest.raises(adp.ModelError, match="`actions` has 199 rows.*row 199"):
+    with pytest.raises(adp.ModelError, match=r"`actions` has 199 rows.*row 199"):
         adp.Transitions(ZEROS, ONES[1:], ONES, ZEROS, ONES)
     with pytest.raises(adp.ModelError, match="no transitions"):
         adp.Transitions([], [], [], [], [])

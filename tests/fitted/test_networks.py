@@ -9,7 +9,6 @@ from flax import linen, nnx
 
 import adpjax as adp
 from adpjax.fitted import MLP, ConvNet
-from adpjax.fitted.balance import cumulative_weights
 from tests.fitted.helpers import CELLS, KEY, QUICK, Corridor, corridor_data, corridor_q
 
 
@@ -73,10 +72,3 @@ def test_the_default_networks_gradient_matches_finite_differences():
 
     slope = (output(point + 1e-3 * direction) - output(point - 1e-3 * direction)) / 2e-3
     assert jax.grad(output)(point) @ direction == pytest.approx(float(slope), rel=0.02)
-
-
-def test_thin_regions_weigh_more_and_equal_observations_weigh_the_same():
-    crowd = np.random.default_rng(0).normal(size=(5000, 2))
-    weights = np.diff(jax.jit(cumulative_weights)(np.r_[crowd, [[5, 5]], crowd[:100]]), prepend=0)
-    assert weights[5000] > 20 * weights.mean()
-    np.testing.assert_allclose(weights[-100:], weights[:100], atol=1e-3)

@@ -74,7 +74,7 @@ def test_car_on_the_hill_follows_its_differential_equation():
     assert 900 < data.terminated.sum() < 1150  # The paper's episodes last about 58 steps.
 
 
-def test_replacement_is_fitted_to_its_closed_form():
+def test_replacement_is_fitted_to_its_closed_form(optimized):
     fit = adp.fitted_value_iteration(KEY, adp.problems.Replacement(), rounds=100)
     wear, threshold = jnp.linspace(0, 10, 201), 4.8665
     exact = -10 * jnp.minimum(wear, threshold) + 30 * jnp.expm1(

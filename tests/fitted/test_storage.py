@@ -12,7 +12,16 @@ import pytest
 
 import adpjax as adp
 from adpjax.fitted import Linear, load
-from tests.fitted.helpers import CELLS, KEY, QUICK, Corridor, assert_same, corridor_data, corridor_q
+from tests.fitted.helpers import (
+    CELLS,
+    KEY,
+    QUICK,
+    Corridor,
+    assert_same,
+    corridor_data,
+    corridor_q,
+    one_hot,
+)
 
 FURTHER = """
 import sys, jax, numpy as np, adpjax as adp
@@ -54,14 +63,14 @@ def test_a_paused_growing_batch_continues_exactly_from_disk(tmp_path):
 
 
 def test_many_runs_and_own_features_round_trip(tmp_path):
-    one_hot = Linear(lambda cell: jax.nn.one_hot(cell[0], 5))
-
     def run(discount):
-        return adp.fitted_value_iteration(KEY, Corridor(discount=discount), one_hot, rounds=9)
+        return adp.fitted_value_iteration(
+            KEY, Corridor(discount=discount), Linear(one_hot), rounds=9
+        )
 
     fits = jax.vmap(run)(jnp.array([0.5, 0.9]))
     fits.save(tmp_path)
-    assert_same(load(tmp_path, network=one_hot, problem=Corridor()), fits)
+    assert_same(load(tmp_path, network=Linear(one_hot), problem=Corridor()), fits)
     with pytest.raises(adp.ModelError, match="pass `network` again"):
         load(tmp_path, problem=Corridor())
     with pytest.raises(adp.ModelError, match="other parameters"):

@@ -58,7 +58,7 @@ def working_memory(function, *arguments):
     return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
 
-def test_a_million_rows_need_little_memory_and_seeds_share_them():
+def test_a_million_rows_need_little_memory_and_seeds_share_them(optimized):
     rows = 10**6
     data = jax.eval_shape(
         lambda x, r: adp.Transitions(x, r.astype(int), r, x, r > 0),

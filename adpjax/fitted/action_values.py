@@ -1,0 +1,131 @@
+"""What fitted Q-iteration and Q-evaluation share: regressing Q(s, a) on logged transitions."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from adpjax.fitted.coverage import Coverage, draw_balanced, survey
+from adpjax.fitted.driver import Backup, Method
+from adpjax.fitted.experience import draw
+from adpjax.fitted.fit import Fit
+from adpjax.fitted.regression import Approximator, Examples, in_chunks
+from adpjax.fitted.transitions import Transitions
+from adpjax.pytree import is_concrete
+from adpjax.status import ModelError
+
+
+class ActionValueFit(Fit):
+    """A fitted Q(observation, action)."""
+
+    logged: Array
+    """Which actions the data holds. Nothing is known about the others."""
+
+    def _copies(self, observations: Array) -> Array:
+        """Each independent estimate of Q, as [N, copies, A]."""
+        return self.function(observations).reshape(len(observations), -1, len(self.logged))
+
+    def _checked(self, observations: ArrayLike) -> Array:
+        rows, shape = jnp.asarray(observations), self.observation_shape
+        if rows.ndim and {rows.shape[1:], shape} <= {(), (1,)}:
+            return rows.reshape(len(rows), *shape)
+        if rows.ndim == 0 or rows.shape[1:] != shape:
+            raise ModelError(
+                f"Expected a batch of observations, each of shape {shape}, but got an array of "
+                f"shape {rows.shape}. For a single one, pass `observation[None]`."
+            )
+        return rows
+
+
+class ActionValueMethod(Method):
+    """Regression of Q(s, a) on r + discount x `next_values`, over fixed transitions."""
+
+    data: Any
+    num_actions: int
+    coverage: Coverage | None = None
+    weights: Any = None
+
+    @property
+    def copies(self) -> int:
+        return 1
+
+    def next_values(self, fit: Any, rows: Transitions, copy: Array) -> Array:
+        """What follows each row, as a target for the `copy` that the row trains."""
+        raise NotImplementedError
+
+    def adopt(self, fit: Any) -> Any:
+        if self.data is None:
+            return fit
+        if (self.num_actions, self.data.observations.shape[1:]) != (
+            len(fit.logged),
+            fit.observation_shape,
+        ):
+            raise ModelError(
+                f"The fit has {len(fit.logged)} actions and observations of shape "
+                f"{fit.observation_shape}, which this data does not."
+            )
+        return self._noting_actions(fit, self.data, len(self.data))
+
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.data is None or self.data.is_valid(self.num_actions))
+
+    def prepare(self) -> Self:
+        if self.plays:
+            return self
+        coverage, weights = survey(self.data, self.num_actions)
+        return self.replace(coverage=coverage, weights=weights)
+
+    def backup(self, key: Array, fit: Any, size: int | None) -> Backup:
+        if self.plays:
+            rows, numbers, present = draw(key, fit.batch.rows, fit.batch.count, size)
+        elif size is None:
+            rows, numbers, present = draw(key, self.data, len(self.data), size)
+        else:
+            numbers = draw_balanced(key, self.weights, size)
+            rows, present = self.data[numbers], jnp.ones(size, bool)
+        copy = self._halves(numbers)
+        ahead = in_chunks(lambda chunk: self.next_values(fit, *chunk), (rows, copy))
+        discounts = jnp.where(rows.terminated, 0, self.discount)
+        targets = rows.rewards + jnp.where(
+            rows.terminated, 0, self.discount * fit._bootstrap(ahead)
+        )
+        columns = copy * self.num_actions + rows.actions
+        return Backup(
+            Examples(rows.observations, columns, targets, present), rows.rewards, discounts
+        )
+
+    def _halves(self, numbers: Array) -> Array:
+        """Which copy each row trains. Hashing keeps a pattern in the logs out of the split."""
+        mixed = numbers.astype(jnp.uint32) * jnp.uint32(0x9E3779B1)
+        mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA6B)
+        return (mixed >> 31).astype(jnp.int32) % self.copies
+
+    def _fields(self, key: Array, function: Approximator, data: Transitions) -> dict[str, Any]:
+        shape = data.observations.shape[1:]
+        inputs = jax.ShapeDtypeStruct((1, *shape), data.observations.dtype)
+        return {
+            "function": function.initialize(key, inputs, self.num_actions, self.copies),
+            "observation_shape": shape,
+            "observation_dtype": inputs.dtype.name,
+            "logged": jnp.zeros(self.num_actions, bool),
+        }
+
+    def _noting_actions(self, fit: Any, rows: Transitions, count: ArrayLike) -> Any:
+        filled = jnp.arange(len(rows)) < count
+        return fit.replace(logged=fit.logged.at[rows.actions].max(filled))
+
+
+def checked_actions(data: Transitions | None, num_actions: int | None) -> int:
+    """The number of actions, once the data has been checked against it."""
+    if data is not None:
+        if num_actions is None and data.next_allowed is not None:
+            num_actions = data.next_allowed.shape[-1]
+        if num_actions is None and is_concrete(data.actions):
+            num_actions = int(np.max(np.asarray(data.actions))) + 1
+        data.check(num_actions)
+    if num_actions is None:
+        raise ModelError("Under jit or vmap the actions cannot be counted: pass `num_actions`.")
+    return int(num_actions)
