@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from adpjax.models import checks
-from adpjax.models.kernels import row_max, row_sums, sum_depth
+from adpjax.models.kernels import row_sums, sum_depth
 from adpjax.models.model import cancellation
 from adpjax.models.problem import Outcome, Problem, broadcast_outcomes
 from adpjax.models.space import Point, Space, describe
-from adpjax.models.table import expected_rewards, summarise
+from adpjax.models.table import summarise
+from adpjax.models.tangents import avoiding_barred
 from adpjax.pytree import Pytree
 from adpjax.status import ModelError
 
@@ -42,12 +43,26 @@ class Survey(NamedTuple):
 
 
 class _Listing(NamedTuple):
+    """What the rules say of one state and action."""
+
     outcome: Outcome
     ends: Array | None
     """None if the rule never mentions an end."""
     allowed: Array
     outside: Array
     rows: Rows
+
+
+class _Summary(NamedTuple):
+    total: Array
+    lowest: Array
+    stray: Array
+    rewards: Array
+    """-inf if the action is barred."""
+    size: Array
+    ending: Array | None
+    rows: Rows
+    """Normalised."""
 
 
 class Recipe(Pytree):
@@ -78,46 +93,55 @@ class Recipe(Pytree):
     @property
     def shape(self) -> tuple[int, int, int]:
         """That of all the rows: [S, A, K]."""
-        return _whole_listing.eval_shape(self).rows.successors.shape
+        actions = self.choices.size if self.policy is None else 1
+        return self.origins.size, actions, self._outline.rows.successors.shape[0]
 
     @property
     def bytes(self) -> int:
         """The size of all the rows, unmerged."""
-        return math.prod(self.shape) * (jnp.result_type(float).itemsize + 4)
+        return math.prod(self.shape) * entry_bytes()
 
     @property
     def may_end(self) -> bool:
-        return _whole_listing.eval_shape(self).ends is not None
+        return self._outline.ends is not None
 
     def rows(self, states: Array) -> Rows:
-        return self._listing(states).rows
+        def table(source: tuple[Recipe, Array], actions: Array | None) -> tuple[Rows, Array]:
+            def row(listing: _Listing) -> tuple[Rows, Array]:
+                return listing.rows, _summarised(listing).rewards
+
+            return source[0]._each(row, source[1], actions)
+
+        return avoiding_barred(table, lambda result: result[1], (self, states))[0]
 
     def survey(self, states: Array) -> tuple[Survey, Rows]:
         """With the rows normalised, and harmless where they are ignored."""
-        listing = self._listing(states)
-        checked, rewards, size = _checked(listing)
-        ends, chances = listing.outcome.terminated, listing.outcome.probability
-        onward, ending = row_sums(jnp.where(ends, 0, chances), jnp.where(ends, chances, 0))
-        goes_on = checked.live & (onward > 0)
-        ending = jnp.where(checked.live, ending / jnp.where(checked.live, onward + ending, 1), 0)
-        successors, weights = listing.rows
-        weights *= 1 / jnp.where(goes_on, onward, 1)[..., None]
-        weights = jnp.where(goes_on[..., None], weights, jnp.arange(weights.shape[-1]) == 0)
+        survey, rows = self.raw_survey(states)
+        live = (survey.rewards != -jnp.inf)[..., None]
+        harmless = jnp.arange(rows.weights.shape[-1]) == 0
+        return survey, rows._replace(weights=jnp.where(live, rows.weights, harmless))
+
+    def raw_survey(self, states: Array) -> tuple[Survey, Rows]:
+        """With the rows of barred actions as the rules give them."""
+        summary = avoiding_barred(
+            lambda source, actions: source[0]._each(_summarised, source[1], actions),
+            lambda summary: summary.rewards,
+            (self, states),
+        )
+        checked = _checked(summary)
+        depth = sum_depth(summary.rows.weights.shape[-1])
         survey = Survey(
-            rewards,
-            None if listing.ends is None else ending,
-            cancellation(rewards, size, sum_depth(chances.shape[-1]))[None].repeat(len(states)),
+            summary.rewards,
+            None if summary.ending is None else jnp.where(checked.live, summary.ending, 0),
+            jnp.full(len(states), cancellation(summary.rewards, summary.size, depth)),
             checks.faulty_rows(checked).any(1),
         )
-        return survey, Rows(successors, weights)
+        return survey, summary.rows
 
     def explain(self, state: int) -> ModelError:
         """The error for a state that `survey` finds faulty."""
-        listing = self._listing(jnp.array([state], jnp.int32))
-        outcome, checked = (
-            jax.tree.map(lambda x: np.asarray(x[0]), listing.outcome),
-            _checked(listing)[0],
-        )
+        listing, checked = jax.device_get(_evidence(self, np.array([state], np.int32)))
+        outcome = jax.tree.map(lambda x: x[0], listing.outcome)
         where = describe(self.origins.point(state))
 
         def reached(action: int, k: Any) -> str:
@@ -126,63 +150,105 @@ class Recipe(Pytree):
         if (outside := np.argwhere(listing.outside[0] & checked.live[0, :, None])).size:
             action, k = outside[0]
             return ModelError(
-                f"From state {where}, action {describe(self.choices.point(action))} leads to "
+                f"From state {where}, action {self.action_name(action)} leads to "
                 f"{reached(action, k)}, which is outside {self.targets}. Widen the space, bar the "
-                "action, or move such states to the edge with `adpjax.tabulate(problem, clip=True)`."
+                "action, or move such states inside with `adpjax.tabulate(problem, clip=True)`."
             )
 
         def entries(_: int, action: int) -> tuple[Any, Any]:
             chances = outcome.probability[action]
             return [reached(action, k) for k in range(len(chances))], chances
 
-        return checks.explain(
-            checked, entries, lambda _, a: (where, describe(self.choices.point(a)))
-        )
+        return checks.explain(checked, entries, lambda _, a: (where, self.action_name(a)))
 
-    def _listing(self, states: Array) -> _Listing:
-        def row(state: Point, action: Point) -> _Listing:
-            given = self.outcomes(state, action)
-            outcome = broadcast_outcomes(self.problem, given, self.targets.point(0))
-            ends = None if given.terminated is False else outcome.terminated
-            indices, shares, inside = self.targets.locate(outcome.next_state)
-            chances = jnp.where(
-                outcome.terminated | (outcome.probability < 0), 0, outcome.probability
-            )
-            if self.clip:
-                inside = ~jnp.isnan(shares).any(-1)
-            weights = jnp.where(chances[:, None] == 0, 0, chances[:, None] * shares)
-            allowed = jnp.asarray(self.allowed(state, action), bool)
-            return _Listing(
-                outcome,
-                ends,
-                allowed,
-                ~inside & (chances > 0),
-                Rows(indices.ravel(), weights.ravel()),
-            )
+    def action_name(self, action: int) -> str:
+        return describe(self.choices.point(action))
 
-        def of_state(state: Array) -> _Listing:
-            everything = jnp.arange(self.choices.size, dtype=jnp.int32)
-            actions = everything if self.policy is None else self.policy[state][None]
-            return jax.vmap(row, (None, 0))(self.origins.point(state), self.choices.point(actions))
+    @property
+    def _outline(self) -> _Listing:
+        return _first_listing.eval_shape(self)
 
-        return jax.vmap(of_state)(states)
+    def _listing(self, state: Point, action: Point) -> _Listing:
+        given = self.outcomes(state, action)
+        outcome = broadcast_outcomes(self.problem, given, self.targets.point(0))
+        indices, shares, inside = self.targets.locate(outcome.next_state)
+        if self.clip:
+            inside = is_number(outcome.next_state)
+        ends = None if given.terminated is False else outcome.terminated
+        chances = jnp.where(outcome.terminated | (outcome.probability < 0), 0, outcome.probability)
+        weights = chances[:, None] * jnp.where(jnp.isnan(shares), 0, shares)
+        allowed = jnp.asarray(self.allowed(state, action), bool)
+        if allowed.size != 1:
+            raise ModelError(f"`allowed` must return one flag, not shape {allowed.shape}.")
+        rows = Rows(indices.ravel(), weights.ravel())
+        return _Listing(outcome, ends, allowed.reshape(()), ~inside & (chances > 0), rows)
+
+    def _each(
+        self, function: Callable[[_Listing], T], states: Array, actions: Array | None = None
+    ) -> T:
+        """Apply a function to each row. Under `vmap`, what rows have in common is computed once."""
+
+        def of_state(state: Array, actions: Array | None) -> T:
+            if self.policy is not None:
+                actions = self.policy[state][None]
+            choices = self.choices.points() if actions is None else self.choices.point(actions)
+            origin = self.origins.point(state)
+            return jax.vmap(lambda action: function(self._listing(origin, action)))(choices)
+
+        return jax.vmap(of_state)(states, actions)
 
 
 @jax.jit
-def _whole_listing(recipe: Recipe) -> _Listing:
+def _first_listing(recipe: Recipe) -> _Listing:
     """Only ever traced, for its shapes."""
-    return recipe._listing(jnp.arange(recipe.origins.size, dtype=jnp.int32))
+    return recipe._listing(recipe.origins.point(np.int32(0)), recipe.choices.point(np.int32(0)))
 
 
-def _checked(listing: _Listing) -> tuple[checks.Rows, Array, Array]:
-    chances = listing.outcome.probability
-    (total,) = row_sums(chances)
-    # A barred action may give any reward, even NaN.
-    given = jnp.where(listing.allowed[..., None], listing.outcome.reward, 0)
-    rewards, size = expected_rewards(given, chances, total)
-    lowest, stray = -row_max(-lax.stop_gradient(chances)), listing.outside.any(-1)
-    rows, rewards = summarise(total, lowest, stray, rewards, jnp.zeros(()), listing.allowed, None)
-    return rows, rewards, size
+@jax.jit
+def _evidence(recipe: Recipe, states: Array) -> tuple[_Listing, checks.Rows]:
+    listing, summary = recipe._each(lambda row: (row, _summarised(row)), states)
+    return listing, _checked(summary)
+
+
+def _summarised(listing: _Listing) -> _Summary:
+    _, rewards, chances, ends = listing.outcome
+    # A barred action or an impossible outcome may have any reward, even NaN.
+    forbidden = (rewards == -jnp.inf) & (chances != 0)
+    ignored = ~listing.allowed | forbidden | ((chances == 0) & ~jnp.isfinite(rewards))
+    terms = jnp.where(ignored, 0, rewards) * chances
+    flags = jnp.where(forbidden, jnp.inf, listing.outside).astype(terms.dtype)
+    mean, size, flagged = row_sums(terms, jnp.abs(terms), flags)
+    onward, ending = row_sums(jnp.where(ends, 0, chances), jnp.where(ends, chances, 0))
+    total = onward + ending
+    scale = 1 / jnp.where(total > 0, total, 1)
+    barred = ~listing.allowed | (flagged == jnp.inf) | ((total == 0) & (rewards[0] == -jnp.inf))
+    successors, weights = listing.rows
+    weights /= jnp.where(onward > 0, onward, 1)
+    return _Summary(
+        total,
+        lax.stop_gradient(chances).min(),
+        flagged > 0,
+        jnp.where(barred, -jnp.inf, mean * scale),
+        size * scale,
+        None if listing.ends is None else ending * scale,
+        Rows(successors, jnp.where(onward > 0, weights, jnp.arange(len(weights)) == 0)),
+    )
+
+
+def _checked(summary: _Summary) -> checks.Rows:
+    total, lowest, stray, rewards, *_ = summary
+    return summarise(total, lowest, stray, rewards, jnp.zeros(()), None, None)[0]
+
+
+def is_number(points: Point) -> Array:
+    """For points along a leading axis, whether each is free of NaN, so that it can be clipped."""
+    flags = [~jnp.isnan(x).any(tuple(range(1, jnp.ndim(x)))) for x in points]
+    return jnp.stack(flags).all(0)
+
+
+def entry_bytes() -> int:
+    """The size of a successor and its probability."""
+    return jnp.result_type(float).itemsize + 4
 
 
 def chunk_length(shape: tuple[int, int, int]) -> int:

@@ -86,7 +86,10 @@ class StagedMDP(Table):
 
     def expect(self, values: Array) -> Array:
         after = lax.optimization_barrier(self.chance.expect(values))
-        return self._flat(row_sum(self.shares * take(after, self._posts)))
+        reached = row_sum(self.shares * take(after, self._posts))
+        # Where many states share their moves, each look-up is made once for all of them.
+        shared = reached.size < self.num_states * self.num_actions
+        return self._flat(lax.optimization_barrier(reached) if shared else reached)
 
     def drift(self, values: Array) -> Drift:
         following, chances, anchor = self.chance.rows(values)

@@ -5,20 +5,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from adpjax.models.kernels import row_max, row_sum, take
 from adpjax.models.model import cancellation
-from adpjax.models.problem import Outcome
-from adpjax.models.recipe import Recipe, over_chunks
+from adpjax.models.problem import Outcome, broadcast_outcomes
+from adpjax.models.recipe import Recipe, is_number, over_chunks
 from adpjax.models.space import Point, Space
 from adpjax.models.staged import Lottery, StagedMDP
 from adpjax.models.structured import PostDecisionProblem, ShockProblem
+from adpjax.models.tangents import avoiding_barred
 from adpjax.pytree import static
 from adpjax.status import ModelError
 
 
-class _Deciding(Recipe):
+class Deciding(Recipe):
+    """The first stage: from states to post-decision states."""
+
     problem: PostDecisionProblem
 
     @property
@@ -30,6 +34,8 @@ class _Deciding(Recipe):
 
 
 class _Resolving(Recipe):
+    """The second stage: from post-decision states to states."""
+
     problem: PostDecisionProblem
 
     @property
@@ -46,17 +52,43 @@ class _Resolving(Recipe):
     def allowed(self, state: Point, action: Point) -> bool:
         return True
 
+    def action_name(self, action: int) -> str:
+        return "`resolve`"
+
+
+class Composed(Recipe):
+    """Both stages in one row, with post-decision states interpolated just as they are in stages."""
+
+    problem: PostDecisionProblem
+
+    def outcomes(self, state: Point, action: Point) -> Outcome:
+        post, reward = self.problem.decide(state, action)
+        corners, shares, inside = self.problem.post_states.locate(post)
+
+        def from_corner(corner: Array, share: Array) -> Outcome:
+            given = self.problem.resolve(self.problem.post_states.point(corner))
+            outcome = broadcast_outcomes(self.problem, given, state)
+            return outcome._replace(
+                reward=jnp.where(inside | self.clip, reward + outcome.reward, jnp.nan),
+                probability=jnp.where(share == 0, 0, share * outcome.probability),
+                terminated=None if given.terminated is False else outcome.terminated,  # type: ignore[arg-type]
+            )
+
+        nested = jax.vmap(from_corner)(corners, shares)
+        flat = jax.tree.map(lambda x: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]), nested)
+        return flat._replace(terminated=False) if flat.terminated is None else flat
+
 
 def staged_bytes(problem: PostDecisionProblem, clip: bool) -> float:
     """The memory that the two stages need. Infinite if chance may end the episode."""
-    first, second = _Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
+    first, second = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
     return jnp.inf if second.may_end else first.bytes + second.bytes
 
 
 @jax.jit(static_argnames="clip")
 def post_decision_fields(problem: PostDecisionProblem, clip: bool) -> tuple[dict[str, Any], Array]:
     """The fields of a `StagedMDP`, and which states are faulty."""
-    recipes = _Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
+    recipes = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
     (first, moves), (second, lottery) = (over_chunks(r.survey, r.shape) for r in recipes)
     # A post-decision state that no allowed action reaches may hold anything.
     reached = (moves.weights > 0) & (first.rewards != -jnp.inf)[..., None]
@@ -81,13 +113,16 @@ def post_decision_fields(problem: PostDecisionProblem, clip: bool) -> tuple[dict
 
 
 def explain_stages(problem: PostDecisionProblem, clip: bool, state: int) -> ModelError:
-    deciding = _Deciding(problem=problem, clip=clip)
-    if isinstance(problem, ShockProblem) or deciding.survey(jnp.array([state]))[0].faulty[0]:
-        return deciding.explain(state)
-    resolving = _Resolving(problem=problem, clip=clip)
-    survey, moves = deciding.survey(jnp.array([state]))
-    posts = moves.successors[(moves.weights > 0) & (survey.rewards != -jnp.inf)[..., None]]
-    return resolving.explain(int(posts[resolving.survey(posts)[0].faulty.argmax()]))
+    """The error for a state that `post_decision_fields` finds faulty."""
+    first, second = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
+    survey, moves = jax.device_get(_survey(first, np.array([state], np.int32)))
+    if survey.faulty[0]:
+        return first.explain(state)
+    posts = moves.successors[(moves.weights > 0) & (survey.rewards != -np.inf)[..., None]]
+    return second.explain(int(posts[np.argmax(_survey(second, posts)[0].faulty)]))
+
+
+_survey = jax.jit(Recipe.survey)
 
 
 class LazyShockMDP(StagedMDP):
@@ -120,10 +155,12 @@ def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[s
                 f"`decide` must leave the shock, {state._fields[-1]!r}, alone. Make its state with "
                 "`state._replace(...)`."
             )
-        return own.locate(post[:-1])
+        place = own.locate(post[:-1])
+        if clip:
+            return place._replace(inside=is_number([jnp.asarray(x)[None] for x in post])[0])
+        return place
 
-    moves, shares, inside = (_compact(problem, lambda s, a, k=k: locate(s, a)[k]) for k in range(3))
-    inside = ~jnp.isnan(shares).any(-1) if clip else inside
+    moves, shares, inside = _compact(problem, locate)
     rewards = _shock_rewards(problem)
     inside = jnp.broadcast_to(inside, (own.size, problem.shock_space.size, problem.actions.size))
     # A fault scores 2 and a sound action 1, so the best score is 1 only in a sound state.
@@ -132,20 +169,35 @@ def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[s
     fields = {
         "rewards": rewards if store else None,
         "moves": moves,
-        "shares": jnp.nan_to_num(shares),
+        "shares": jnp.where(jnp.isnan(shares), 0, shares),
     }
     return fields, score != 1
 
 
+def without_idle_corners(moves: Array, shares: Array) -> dict[str, Array]:
+    """Where every move lands on a grid point, the points next to it need not be read."""
+    weights = np.asarray(shares)
+    if weights.shape[-1] == 1 or not ((weights == 0) | (weights == 1)).all():
+        return {}
+    landing = np.take_along_axis(np.asarray(moves), weights.argmax(-1)[..., None], -1)
+    return jax.device_put({"moves": landing, "shares": np.ones((1, 1, 1, 1), weights.dtype)})
+
+
 def _shock_rewards(problem: ShockProblem) -> Array:
-    def reward(state: Point, action: Point) -> Array:
-        earned = jnp.asarray(problem.decide(state, action)[1], float)
-        return jnp.where(problem.allowed(state, action), earned, -jnp.inf)
+    def table(problem: ShockProblem, actions: Array | None) -> Array:
+        def reward(state: Point, action: Point) -> Array:
+            earned = jnp.asarray(problem.decide(state, action)[1], float)
+            return jnp.where(problem.allowed(state, action), earned, -jnp.inf)
 
-    return _over_all(problem, reward, (0, 0, 0)).reshape(problem.states.size, -1)
+        if actions is None:
+            return _over_all(problem, reward, (0, 0, 0)).reshape(problem.states.size, -1)
+        every = jax.vmap(jax.vmap(reward, (None, 0)))
+        return every(problem.states.points(), problem.actions.point(actions))
+
+    return avoiding_barred(table, lambda rewards: rewards, problem)
 
 
-def _compact(problem: ShockProblem, function: Callable[[Point, Point], Array]) -> Array:
+def _compact(problem: ShockProblem, function: Callable[[Point, Point], Any]) -> Any:
     """`_over_all`, with size 1 on each axis along which the result is sure not to vary."""
 
     def varies(axis: int) -> bool:
@@ -159,18 +211,16 @@ def _compact(problem: ShockProblem, function: Callable[[Point, Point], Array]) -
     return _over_all(problem, function, tuple(0 if varies(axis) else None for axis in range(3)))
 
 
-def _over_all(problem: ShockProblem, function: Callable, out_axes: tuple[int | None, ...]) -> Array:
+def _over_all(problem: ShockProblem, function: Callable, out_axes: tuple[int | None, ...]) -> Any:
     """A function of state and action, on the whole of [X, Z, A]."""
     states = problem.states
+    spaces = states.only(states.names[:-1]), problem.shock_space, problem.actions
 
-    def at(own: Point, shock: Point, action: Point) -> Array:
+    def at(own: Point, shock: Point, action: Point) -> Any:
         return function(states(**own._asdict(), **shock._asdict()), action)
 
     for axis in (2, 1, 0):
-        at = jax.vmap(at, tuple(0 if k == axis else None for k in range(3)), out_axes[axis])
-    table = at(
-        states.only(states.names[:-1]).points(),
-        problem.shock_space.points(),
-        problem.actions.points(),
-    )
-    return jnp.expand_dims(table, [axis for axis in range(3) if out_axes[axis] is None])
+        in_axes = tuple(0 if k == axis else None for k in range(3))
+        at = jax.vmap(at, in_axes, out_axes[axis], axis_size=spaces[axis].size)
+    dropped = [axis for axis in range(3) if out_axes[axis] is None]
+    return jax.tree.map(lambda x: jnp.expand_dims(x, dropped), at(*(x.points() for x in spaces)))

@@ -1,5 +1,8 @@
 """From a `Problem` to a model for exact solvers, in whichever form fits in memory."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -7,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from adpjax.models import staging
+from adpjax.models import merging, staging
 from adpjax.models.model import Model
 from adpjax.models.problem import Problem
-from adpjax.models.recipe import Recipe, Rows, Survey, chunk_length, over_chunks
+from adpjax.models.recipe import Recipe, Rows, Survey, over_chunks
 from adpjax.models.sparse import SparseMDP
 from adpjax.models.staged import StagedMDP, checked_shock
 from adpjax.models.streamed import StreamedMDP
@@ -20,6 +23,7 @@ from adpjax.pytree import is_concrete, is_traced
 from adpjax.status import ModelError
 
 MEMORY = 2**31
+_MOST_UNMERGED = 2**16
 
 
 def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) -> Table:
@@ -32,7 +36,11 @@ def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) ->
             chunks for each backup, which is slower and gives the same answers.
         clip: Move a next state that is outside the space to its edge, instead of raising an error.
     """
-    problem = problem.finite()
+    if not isinstance(problem, Problem):
+        raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
+    if not memory >= 0:
+        raise ValueError(f"`memory` must be a number of bytes, not {memory}.")
+    problem, memory = problem.finite(), min(memory, 2**62)
     spaces = problem.states, problem.actions
     shape = spaces[0].size, spaces[1].size
     if shape[0] * shape[1] >= 2**31:
@@ -45,12 +53,8 @@ def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) ->
         raise ModelError(f"The discount is {problem.discount}. It must be in [0, 1].")
     if isinstance(problem, ShockProblem):
         return _with_shock(problem, clip, memory, common)
-    if isinstance(problem, PostDecisionProblem) and staging.staged_bytes(problem, clip) <= memory:
-        fields, faulty = staging.post_decision_fields(problem, clip)
-        valid = _validity(
-            faulty, common, lambda state: staging.explain_stages(problem, clip, state)
-        )
-        return StagedMDP.assemble(None, **common, **_marked(fields, valid))
+    if isinstance(problem, PostDecisionProblem):
+        return _in_stages(problem, clip, memory, common)
     return from_recipe(Recipe(problem=problem, clip=clip), memory, common)
 
 
@@ -67,39 +71,36 @@ def as_model(source: Model | Problem) -> Model:
 
 def follow(source: Model | Problem, actions: Array) -> Model:
     """The chain under `actions`, which for a problem needs no other action's rows."""
-    if isinstance(source, Model) or isinstance(source, PostDecisionProblem):
+    source = source if isinstance(source, Model) else source.finite()
+    if isinstance(source, Model | PostDecisionProblem):
         return as_model(source).follow(actions)
-    recipe = Recipe(problem=source.finite(), clip=False, policy=actions)
+    recipe = Recipe(problem=source, clip=False, policy=actions)
     return from_recipe(recipe, MEMORY, discount_fields(source.discount, ()))
 
 
 def from_recipe(recipe: Recipe, memory: float, common: dict[str, Any]) -> Table:
-    if is_traced(recipe):
-        # Merging would make shapes depend on values, which tracing does not allow.
-        survey, rows = _survey_all(recipe, recipe.bytes <= memory)
-        transitions = rows and {
-            "successors": rows.successors,
-            "probabilities": rows.weights,
-            "tail": None,
-        }
+    """The table of a recipe: stored if it fits in `memory`, and otherwise streamed."""
+    # Merging makes shapes depend on values, which tracing does not allow and small tables do not
+    # repay.
+    mergeable = not is_traced(recipe) and math.prod(recipe.shape) > _MOST_UNMERGED
+    stored = merging.merged_table(recipe, memory) if mergeable else None
+    if stored is not None:
+        survey, kind, transitions = stored
+    elif recipe.bytes <= memory and not mergeable:
+        survey, (successors, probabilities) = _survey_all(recipe, True)
+        kind = SparseMDP
+        transitions = {"successors": successors, "probabilities": probabilities, "tail": None}
     else:
-        survey, transitions = _survey_and_merge(recipe, memory)
+        survey, kind = _survey_all(recipe, False)[0], StreamedMDP
+        transitions = {"recipe": recipe, "width": recipe.shape[2], "memory": int(memory)}
     valid = _validity(survey.faulty, common, recipe.explain)
-    fields = {
-        "rewards": survey.rewards,
-        "ending": survey.ending,
-        "reward_error": survey.reward_error.max(),
-    }
-    fields = common | _marked(fields, valid)
-    if transitions:
-        return SparseMDP.assemble(None, **fields, **transitions)
-    return StreamedMDP.assemble(
-        None, **fields, recipe=recipe, width=recipe.shape[2], memory=int(memory)
-    )
+    fields = {"rewards": survey.rewards, "ending": survey.ending}
+    fields = jax.device_put(fields | {"reward_error": survey.reward_error.max()})
+    return kind.assemble(None, **common, **_marked(fields, valid), **transitions)
 
 
 @jax.jit(static_argnums=1)
-def _survey_all(recipe: Recipe, keep_rows: bool) -> tuple[Survey, Rows | None]:
+def _survey_all(recipe: Recipe, keep_rows: bool) -> tuple[Survey, Any]:
     def survey(states: Array) -> tuple[Survey, Rows | None]:
         found, rows = recipe.survey(states)
         return found, rows if keep_rows else None
@@ -107,51 +108,17 @@ def _survey_all(recipe: Recipe, keep_rows: bool) -> tuple[Survey, Rows | None]:
     return over_chunks(survey, recipe.shape)
 
 
-_survey_chunk = jax.jit(Recipe.survey)
-
-
-def _survey_and_merge(recipe: Recipe, memory: float) -> tuple[Survey, dict[str, Any] | None]:
-    """Compute chunks on the device while the host merges their equal successors."""
-    from scipy import sparse
-
-    count, length = recipe.shape[0], chunk_length(recipe.shape)
-    # Packing holds a few copies of the merged table for a moment.
-    room = memory / 3 / (jnp.result_type(float).itemsize + 4)
-    if np.prod(recipe.shape, dtype=float) > room:
-        sample = np.random.default_rng(0).integers(count, size=length, dtype=np.int32)
-        if _merged(_survey_chunk(recipe, sample)[1], count).nnz * count / length > room:
-            return _survey_all(recipe, False)[0], None
-
-    def start(first: int) -> tuple[Survey, Rows]:
-        return _survey_chunk(
-            recipe, np.minimum(np.arange(first, first + length, dtype=np.int32), count - 1)
-        )
-
-    surveys, matrices, upcoming = [], [], start(0)
-    for first in range(0, count, length):
-        (survey, rows), wanted = upcoming, slice(count - first)
-        if first + length < count:
-            upcoming = start(first + length)
-        surveys.append(jax.tree.map(lambda x, wanted=wanted: np.asarray(x)[wanted], survey))
-        matrices.append(_merged(Rows(*(np.asarray(x)[wanted] for x in rows)), count))
-    survey = jax.tree.map(lambda *parts: jnp.asarray(np.concatenate(parts)), *surveys)
-    return survey, SparseMDP.transition_fields(sparse.vstack(matrices, format="csr"))
-
-
-def _merged(rows: Rows, count: int) -> Any:
-    from scipy import sparse
-
-    successors, weights = (np.asarray(x).reshape(-1, x.shape[-1]) for x in rows)
-    # Equal successors are mostly neighbours, and adding up those runs leaves little to sort.
-    starts = np.ones(successors.shape, bool)
-    starts[:, 1:] = successors[:, 1:] != successors[:, :-1]
-    runs = np.flatnonzero(starts)
-    bounds = np.searchsorted(runs, np.arange(0, starts.size + 1, starts.shape[1])).astype(np.int32)
-    entries = np.add.reduceat(weights.ravel(), runs), successors.ravel()[runs], bounds
-    matrix = sparse.csr_array(entries, (len(successors), count))
-    matrix.eliminate_zeros()
-    matrix.sum_duplicates()
-    return matrix
+def _in_stages(
+    problem: PostDecisionProblem, clip: bool, memory: float, common: dict[str, Any]
+) -> Table:
+    if staging.staged_bytes(problem, clip) <= memory:
+        fields, faulty = staging.post_decision_fields(problem, clip)
+        valid = _validity(faulty, common, partial(staging.explain_stages, problem, clip))
+        return StagedMDP.assemble(None, **common, **_marked(fields, valid))
+    deciding = staging.Deciding(problem=problem, clip=clip)
+    if not is_traced(deciding):
+        _validity(_survey_all(deciding, False)[0].faulty, common, deciding.explain)
+    return from_recipe(staging.Composed(problem=problem, clip=clip), memory, common)
 
 
 def _with_shock(problem: ShockProblem, clip: bool, memory: float, common: dict[str, Any]) -> Table:
@@ -160,9 +127,9 @@ def _with_shock(problem: ShockProblem, clip: bool, memory: float, common: dict[s
     store = 2 * shape[0] * shape[1] * jnp.result_type(float).itemsize <= memory
     chance, sound = checked_shock(problem.shock_transitions, common["spaces"][0].shape[-1])
     fields, faulty = staging.shock_fields(problem, clip, store)
-    valid = sound & _validity(
-        faulty, common, lambda state: staging.explain_stages(problem, clip, state)
-    )
+    valid = sound & _validity(faulty, common, staging.Deciding(problem=problem, clip=clip).explain)
+    if is_concrete(fields):
+        fields |= staging.without_idle_corners(fields["moves"], fields["shares"])
     if store:
         return StagedMDP.assemble(None, **common, **_marked(fields, valid), chance=chance)
     return staging.LazyShockMDP.assemble(
@@ -170,13 +137,13 @@ def _with_shock(problem: ShockProblem, clip: bool, memory: float, common: dict[s
     )
 
 
-def _validity(faulty: Array, common: dict[str, Any], explain: Any) -> Any:
+def _validity(faulty: Array, common: dict[str, Any], explain: Callable[[int], ModelError]) -> Any:
     """Raise the error for the first faulty state. If it is traced, return whether there is none."""
-    if not is_concrete(faulty, common["discount"]):
-        return ~faulty.any() & (common["discount"] >= 0) & (common["discount"] <= 1)
-    if np.any(faulty):
-        raise explain(int(np.argmax(faulty)))
-    return True
+    if is_concrete(faulty) and (flags := np.asarray(faulty)).any():
+        raise explain(int(flags.argmax()))
+    if is_concrete(faulty, common["discount"]):
+        return True
+    return ~faulty.any() & (common["discount"] >= 0) & (common["discount"] <= 1)
 
 
 def _marked(fields: dict[str, Any], valid: Any) -> dict[str, Any]:

@@ -1,15 +1,24 @@
 """Ordering a product that expires (De Moor, Gijsbrechts and Boute 2022)."""
 
+from dataclasses import field
+
 import jax.numpy as jnp
-from jax.scipy.special import gammaincc
+import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
+from scipy.special import gammaincc
 
 from adpjax.models.problem import Outcome, Problem
 from adpjax.models.space import Point, Space
 
 
+def gamma_demand(shape: float = 4.0, rate: float = 1.0, most: int = 100) -> np.ndarray:
+    """The chances of a Gamma demand that is rounded to whole units and capped."""
+    return -np.diff(gammaincc(shape, rate * (np.arange(most) + 0.5)), prepend=1, append=0)
+
+
 class PerishableInventory(Problem):
-    """Each day: order, serve a Gamma demand, discard the oldest units, age the rest, and receive.
+    """Each day: order, serve the demand, discard the oldest units, age the rest, and receive.
 
     `transit` and `stock` both list their units from newest to oldest.
     """
@@ -18,9 +27,8 @@ class PerishableInventory(Problem):
     lead_time: int = 1
     oldest_first: bool = False
     most_ordered: int = 10
-    most_demanded: int = 100
-    demand_shape: ArrayLike = 4.0
-    demand_rate: ArrayLike = 1.0
+    demand: Array | np.ndarray = field(default_factory=gamma_demand)
+    """The chances of a demand of 0, 1, 2... units."""
     unit_cost: ArrayLike = 3.0
     shortage_cost: ArrayLike = 5.0
     waste_cost: ArrayLike = 7.0
@@ -37,10 +45,7 @@ class PerishableInventory(Problem):
         return Space(order=range(self.most_ordered + 1))
 
     def outcomes(self, state: Point, action: Point) -> Outcome:
-        demand = jnp.arange(self.most_demanded + 1, dtype=jnp.int32)
-        at_least = gammaincc(self.demand_shape, self.demand_rate * (demand[1:] - 0.5))
-        chances = -jnp.diff(at_least, prepend=1, append=0)
-
+        demand = jnp.arange(len(self.demand), dtype=jnp.int32)
         left, unmet = list(state.stock), demand
         for age in sorted(range(self.life), reverse=self.oldest_first):
             left[age], unmet = jnp.maximum(left[age] - unmet, 0), jnp.maximum(unmet - left[age], 0)
@@ -53,4 +58,4 @@ class PerishableInventory(Problem):
         )
         pipeline = jnp.append(action.order, state.transit)
         stock = jnp.stack(jnp.broadcast_arrays(pipeline[-1], *kept, demand)[:-1], -1)
-        return Outcome(self.states(transit=pipeline[:-1], stock=stock), -cost, chances)
+        return Outcome(self.states(transit=pipeline[:-1], stock=stock), -cost, self.demand)
