@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.exact.control import when
-from adpjax.models.kernels import best, largest, pick, row_sum, sum_depth
+from adpjax.models.kernels import best, largest, row_max, row_sum, sum_depth
 from adpjax.models.model import Model, rounding
 from adpjax.pytree import Pytree
 
@@ -85,7 +85,9 @@ class Bellman(Pytree):
         return lax.cond(zero, lambda: self.choose(self.rewards), lambda: with_bonus(self.scores(x)))
 
     def score_of(self, scores: Array, policy: Array) -> Array:
-        return pick(scores, policy)[:, 0]
+        # Unlike a gather, this fuses with the backup and needs nothing from other devices.
+        chosen = policy[:, None] == jnp.arange(scores.shape[1])
+        return row_max(jnp.where(chosen, scores, -jnp.inf))
 
     def chain(self, choice: Choice) -> Model:
         return chain_of(self.model, choice.policy, choice.weights)

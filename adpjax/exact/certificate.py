@@ -56,7 +56,7 @@ def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
                 size=linear.width(own.low + sign * bonus, own.high + sign * bonus, False)
             )
             task = Task(bellman, last.y, paid, gauge, bonus / 2, most_work)
-            y, memory, work = lax.cond(
+            y, memory, work, _ = lax.cond(
                 holds,
                 lambda: Advance(last.y, last.memory, zero),
                 lambda: Adaptive().advance(task, last.memory),

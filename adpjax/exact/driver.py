@@ -20,7 +20,7 @@ from adpjax.exact.stopping import Limits, Tally, close_round, judge
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree, static
 
-_ENTRIES_PER_ROUND = 4e9
+_ENTRIES_PER_ROUND = 2e9
 
 
 class Settings(Pytree):
@@ -55,7 +55,7 @@ def start(model: Model, settings: Settings, initial_values: Array | None) -> Run
 
 
 def work_per_round(model: Model) -> float:
-    return min(max(_ENTRIES_PER_ROUND / model.entries, 4), 4096)
+    return min(max(_ENTRIES_PER_ROUND / model.entries, 2), 4096)
 
 
 def discounted_round(model: Model, settings: Settings, run: Run) -> Run:
@@ -82,17 +82,16 @@ def iterate(
         tally, goal, shift = judge(run.tally, widened, settings.limits, depth, counts, final)
         tally = tally if proved else tally._replace(bound=jnp.full_like(tally.bound, jnp.inf))
         _show(settings.title, tally, gauge, goal)
-        x, memory, work = lax.cond(
+        unwatched = 0 if run.history else settings.limits.max_iterations - tally.iterations - 1
+        task = Task(bellman, run.x, choice, gauge, goal, most_work, unwatched)
+        x, memory, work, iterations = lax.cond(
             tally.running & ~tally.blocked,
-            lambda: method.advance(
-                Task(bellman, run.x, choice, gauge, goal, most_work), run.memory
-            ),
+            lambda: method.advance(task, run.memory),
             lambda: Advance(choice.values + shift, run.memory, jnp.zeros_like(tally.work)),
         )
         history = run.history and _recorded(run.history, tally, gauge, counts)
-        return Run(
-            run.base, x, choice.policy, memory, tally._replace(work=tally.work + work), history
-        )
+        tally = tally._replace(work=tally.work + work, iterations=tally.iterations + iterations)
+        return Run(run.base, x, choice.policy, memory, tally, history)
 
     def continues(run: Run) -> Array:
         return run.tally.running & ~run.tally.blocked & (run.tally.work - before.work < most_work)

@@ -111,7 +111,18 @@ def sweep(system: System, rhs: Array, x: Array, pairs: ArrayLike) -> Array:
     def pair(_: Array, x: Array) -> Array:
         return rhs + system.step(lax.optimization_barrier(rhs + system.step(x)))
 
-    return lax.fori_loop(jnp.int32(0), pairs, pair, x)
+    def one_by_one(x: Array, pairs: Array) -> Array:
+        return lax.fori_loop(jnp.int32(0), pairs, pair, x)
+
+    def in_blocks(x: Array, pairs: Array) -> Array:
+        # An accelerator waits for the host at each turn of a loop, unless its length is fixed.
+        blocks, rest = jnp.divmod(pairs, _BLOCK // 2)
+        x = lax.fori_loop(
+            jnp.int32(0), blocks, lambda _, x: lax.fori_loop(0, _BLOCK // 2, pair, x), x
+        )
+        return one_by_one(x, rest)
+
+    return lax.platform_dependent(x, jnp.asarray(pairs), cpu=one_by_one, default=in_blocks)
 
 
 def approach(system: System, rhs: Array, effort: Effort) -> Approach:
@@ -125,6 +136,9 @@ def approach(system: System, rhs: Array, effort: Effort) -> Approach:
     def planned(size: Array, sweeps: Array, rate: Array, finished: Array) -> Pace:
         needed = jnp.log(effort.target / size) / jnp.log(jnp.minimum(rate, 0.999))
         length = jnp.fmin(jnp.fmin(needed, effort.budget - sweeps), _BLOCK)
+        length = lax.platform_dependent(
+            length, cpu=jnp.asarray, default=lambda x: jnp.full_like(x, _BLOCK)
+        )
         pairs = jnp.maximum(length / 2, 1).astype(jnp.int32)
         return Pace(size, sweeps, rate, finished, ~finished & (sweeps < effort.budget), pairs)
 

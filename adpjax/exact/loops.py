@@ -96,17 +96,19 @@ def lead_to(model: Model, arrived: Array, usable: Array, actions: Array) -> tupl
 def ending_policy(model: Model, loops: Loops) -> tuple[Array, Array]:
     """A policy that ends or stays in a free loop, and the states from which there is one."""
     states = jnp.arange(model.num_states, dtype=jnp.int32)
-    actions, ends = lead_to(model, loops.members, model.rewards != -jnp.inf, jnp.zeros_like(states))
+    actions, ends = lead_to(model, loops.members, model.rewards != -jnp.inf, best(model.rewards)[1])
     return jnp.where(loops.members, STAY, states * model.num_actions + actions), ends
 
 
+@jax.jit
 def as_actions(model: Model, loops: Loops, rows: Array) -> Array:
     """The policy in which each loop's states make their way to its chosen exit."""
     states, actions = jnp.divmod(rows, model.num_actions)
     leaves_here = states == jnp.arange(len(rows))
     arrived = leaves_here | (rows == STAY)
     actions = jnp.where(leaves_here, actions, jnp.argmax(loops.inside, 1).astype(jnp.int32))
-    return when(~arrived.all(), lambda a: lead_to(model, arrived, loops.inside, a)[0], actions)
+    actions = when(~arrived.all(), lambda a: lead_to(model, arrived, loops.inside, a)[0], actions)
+    return model.replicated(actions)
 
 
 class CollapsedBellman(Bellman):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -12,6 +13,8 @@ from adpjax.exact.bounds import Gauge
 from adpjax.exact.control import when
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
+
+_BLOCK = 15
 
 NO_ACTION = -2
 """The policy before the first backup."""
@@ -55,6 +58,8 @@ class Task(NamedTuple):
     gauge: Gauge
     goal: Array
     most_work: ArrayLike
+    unwatched: ArrayLike = 0
+    """How many iterations may pass without being judged or recorded."""
 
     @property
     def target(self) -> Array:
@@ -67,6 +72,8 @@ class Advance(NamedTuple):
     memory: Memory
     work: Array
     """In backups."""
+    iterations: Array | np.int32 = np.int32(0)
+    """Those that were done on the way."""
 
 
 class ValueIteration(Pytree):
@@ -78,7 +85,19 @@ class ValueIteration(Pytree):
         return Decision(bellman.backup(x))
 
     def advance(self, task: Task, memory: Memory) -> Advance:
-        return Advance(task.choice.values, memory, jnp.zeros((), task.x.dtype))
+        def once() -> Advance:
+            return Advance(task.choice.values, memory, jnp.zeros((), task.x.dtype))
+
+        def several() -> Advance:
+            # An accelerator waits for the host at each check, so it does a block of backups first.
+            x = lax.fori_loop(
+                0, _BLOCK, lambda _, x: task.bellman.backup(x).values, task.choice.values
+            )
+            return Advance(x, memory, jnp.full((), _BLOCK, x.dtype), np.int32(_BLOCK))
+
+        return lax.platform_dependent(
+            cpu=once, default=lambda: when(task.unwatched >= _BLOCK, lambda _: several(), once())
+        )
 
 
 class ModifiedPolicyIteration(ValueIteration):

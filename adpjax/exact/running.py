@@ -12,15 +12,18 @@ from adpjax.exact import driver, episodic
 from adpjax.exact.control import on_cpu, when
 from adpjax.exact.driver import Settings
 from adpjax.exact.loops import as_actions
+from adpjax.exact.resuming import Journal
 from adpjax.exact.solution import Solution
 from adpjax.exact.stopping import RUNNING
 from adpjax.models.model import Model
 from adpjax.pytree import is_traced
 
 
-def run(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
+def run(
+    model: Model, settings: Settings, initial_values: Array | None, journal: Journal | None
+) -> Solution:
     if not is_traced(model, settings, initial_values):
-        solution = _run_from_host(model, settings, initial_values)
+        solution = _run_from_host(model, settings, initial_values, journal)
     elif on_cpu() and settings.title is None:
         # Lanes run one after another: each stays in the cache, and none waits for the slowest.
         solution = jax.custom_batching.sequential_vmap(_run_traced)(model, settings, initial_values)
@@ -33,11 +36,19 @@ def run(model: Model, settings: Settings, initial_values: Array | None) -> Solut
     return solution
 
 
-def _run_from_host(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
+def _run_from_host(
+    model: Model, settings: Settings, initial_values: Array | None, journal: Journal | None
+) -> Solution:
     ends = not model.discounted and bool(_is_episodic(model))
-    state = _start(ends, model, settings, initial_values)
+    state = _start(
+        ends, model, settings, journal.start_values(initial_values) if journal else initial_values
+    )
+    if journal:
+        state = state._replace(run=journal.resumed(state.run)) if ends else journal.resumed(state)
     while int(state.tally.status) == RUNNING:
         state = _round(ends, model, settings, state)
+        if journal:
+            journal.note(state.run if ends else state)
     return _finish(ends, model, settings, state)
 
 
@@ -64,7 +75,8 @@ def _is_episodic(model: Model) -> Array:
 
 def _by_kind(discounted: Callable, at_discount_one: Callable) -> Callable:
     def call(ends: bool, model: Model, settings: Settings, argument: Any) -> Any:
-        return (at_discount_one if ends else discounted)(model, settings, argument)
+        function = at_discount_one if ends else discounted
+        return model.replicated(function(model, settings, argument))
 
     return call
 
@@ -79,7 +91,7 @@ def _finish(ends: bool, model: Model, settings: Settings, state: Any) -> Solutio
     run = state.run if ends else state
     return Solution(
         values=run.base,
-        policy=jax.jit(as_actions)(model, state.loops, run.policy) if ends else run.policy,
+        policy=as_actions(model, state.loops, run.policy) if ends else run.policy,
         error_bound=run.tally.bound,
         status=run.tally.status,
         iterations=run.tally.iterations,

@@ -1,5 +1,6 @@
 """The exact solvers as users call them: their options, and what happens when a run fails."""
 
+import os
 from typing import TypedDict, Unpack
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 from adpjax.exact import derivatives, methods, running
 from adpjax.exact.bellman import q_table
 from adpjax.exact.driver import Settings
+from adpjax.exact.resuming import Journal
 from adpjax.exact.solution import History, Solution, failure, named
 from adpjax.exact.stopping import Limits
 from adpjax.models.checks import as_array, as_number, as_values
@@ -42,6 +44,10 @@ class Options(TypedDict, total=False):
     """Show a progress bar."""
     throw: bool
     """If False, a failed run returns its last iterate and bound instead of an error or NaN."""
+    checkpoint: str | os.PathLike[str] | None
+    """A folder in which to save the run as it goes, and from which to resume it."""
+    checkpoint_seconds: float
+    """The time between checkpoints, a minute by default."""
 
 
 def solve(model: Model | Problem, **options: Unpack[Options]) -> Solution:
@@ -105,6 +111,8 @@ def _solve(
     history: bool = False,
     progress: bool = False,
     throw: bool = True,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_seconds: float = 60,
 ) -> Solution:
     # The iterations are not differentiated. Derivatives follow from the answer alone.
     model = as_model(frozen(source))
@@ -130,7 +138,14 @@ def _solve(
         else 0,
         title=title if progress else None,
     )
-    solution = running.run(model, frozen(settings), initial_values)
+    settings, journal = frozen(settings), None
+    if checkpoint is not None:
+        if is_traced(model, settings, initial_values):
+            raise TypeError(
+                "A solve under `jit` or `vmap` is one device program, and cannot checkpoint."
+            )
+        journal = Journal(checkpoint, checkpoint_seconds, model, settings)
+    solution = running.run(model, settings, initial_values, journal)
     if throw and is_concrete(solution) and int(solution.status) != Status.SUCCESS:
         raise failure(solution, None if tol is None else float(settings.limits.tol))
     solution = solution.replace(**named(model), history=_trimmed(solution))

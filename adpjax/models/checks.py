@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax import memory
 from adpjax.models.kernels import row_sum
 from adpjax.pytree import is_concrete
 from adpjax.status import ModelError
@@ -118,6 +119,12 @@ def as_array(name: str, value: ArrayLike, dtype: type, *shapes: tuple[int, ...])
     if shapes and array.shape not in shapes:
         wanted = " or ".join(str(list(shape)) for shape in dict.fromkeys(shapes))
         raise ModelError(f"`{name}` has shape {list(array.shape)}, but should have {wanted}.")
+    if not isinstance(array, Array):
+        memory.require(
+            array.size * jnp.result_type(dtype).itemsize,
+            f"`{name}`",
+            "Use a SparseMDP or a Problem.",
+        )
     if dtype is not float and array.dtype.kind != "b" and is_concrete(array):
         _check_whole(name, np.asarray(array), flags=dtype is bool)
     # NumPy arrays are copied: JAX could otherwise share memory that the caller goes on to change.

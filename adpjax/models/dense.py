@@ -54,9 +54,10 @@ class DenseMDP(Table):
     def expect(self, values: Array) -> Array:
         return _weighted_sums(self.transitions, self.scale, values)
 
-    def drift(self, values: Array) -> Drift:
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        own = values if own is None else own
         weights = _cleaned(self.transitions, self.scale)
-        changes = weights * (values - values[:, None, None])
+        changes = weights * (values - own[:, None, None])
         total, mean, spread = row_sums(weights, changes, jnp.abs(changes))
         total = jnp.where(total > 0, total, 1)
         return Drift(mean / total, spread / total)

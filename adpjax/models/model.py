@@ -1,6 +1,6 @@
 """What exact solvers ask of a model, and the two ways in which any model can follow a policy."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,8 @@ from jax import Array, lax
 
 from adpjax.models.kernels import pick, row_max, row_sum, row_sums, sum_depth
 from adpjax.pytree import Pytree
+
+T = TypeVar("T")
 
 
 class Drift(NamedTuple):
@@ -112,6 +114,10 @@ class Model(Pytree):
 
         return lax.optimization_barrier(jax.tree.map(cast, self))
 
+    def replicated(self, tree: T) -> T:
+        """These arrays, whole on every device that holds a part of the model."""
+        return tree
+
     def matrix(self) -> Array:
         """A chain's transition probabilities, as [S, S]."""
         return jax.vmap(self.expect, out_axes=2)(jnp.eye(self.num_states, dtype=self.dtype))[:, 0]
@@ -152,6 +158,9 @@ class View(Model):
     terminal = property(lambda self: self.model.terminal)  # type: ignore[assignment]
     discounted = property(lambda self: self.model.discounted)  # type: ignore[assignment]
     discount = property(lambda self: 1 - self.leak)  # type: ignore[assignment]
+
+    def replicated(self, tree: T) -> T:
+        return self.model.replicated(tree)
 
 
 class _Chain(View):

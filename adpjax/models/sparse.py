@@ -110,9 +110,11 @@ class SparseMDP(Table):
     def expect(self, values: Array) -> Array:
         return self._fold(lambda to, p, _: row_sum(p * take(values, to)), "add")
 
-    def drift(self, values: Array) -> Drift:
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        own = values if own is None else own
+
         def of_rows(to: Array, p: Array, states: Array) -> Drift:
-            return weighted_drift(p, take(values, to) - take(values, states))
+            return weighted_drift(p, take(values, to) - take(own, states))
 
         return self._fold(of_rows, "add")
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from adpjax.models import checks
 from adpjax.models.kernels import row_sums
-from adpjax.models.model import Model, cancellation, for_actions
+from adpjax.models.model import Drift, Model, cancellation, for_actions
 from adpjax.models.space import Space
 from adpjax.pytree import is_concrete
 
@@ -71,6 +71,10 @@ class Table(Model):
         return super().replace(ending=checks.as_array("ending", ending, float, self.shape))
 
     # What each kind of table supplies.
+
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        """A table may be one block of a larger model. `own` is then the values of its states."""
+        raise NotImplementedError
 
     def _scan(self) -> tuple[Array, Array, Array]:
         """Each row's total, its lowest probability, and whether it has a stray successor."""

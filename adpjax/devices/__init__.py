@@ -1,0 +1,1 @@
+"""Using several devices: for the states of one model, or for the lanes of a sweep."""

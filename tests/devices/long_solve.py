@@ -1,0 +1,34 @@
+"""A slow solve that says when it has checkpointed, and that can die in the middle of a write."""
+
+import os
+import signal
+import sys
+
+import jax
+
+import adpjax as adp
+from adpjax.checkpoints import Checkpoints
+
+folder, fate = sys.argv[1:]
+jax.config.update("jax_enable_x64", True)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+save, saves = Checkpoints.save, []
+
+
+def die_before_the_commit(event, arguments):
+    """Orbax writes into a temporary folder, and commits by renaming it."""
+    if event == "os.rename" and len(saves) == 2 and str(arguments[1]).endswith("adpjax_3"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def announced(self, arrays):
+    save(self, arrays)
+    saves.append(arrays["iterations"])
+    print(saves[-1], flush=True)
+
+
+Checkpoints.save = announced
+if fate == "dies writing":
+    sys.addaudithook(die_before_the_commit)
+model = adp.shard(adp.problems.gridworld(discount=0.9999))
+adp.value_iteration(model, tol=1e-6, checkpoint=folder, checkpoint_seconds=0)

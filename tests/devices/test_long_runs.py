@@ -1,0 +1,66 @@
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import adpjax as adp
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+@pytest.mark.parametrize("fate", ["killed", "dies writing", "interrupted"])
+def test_resuming_on_another_number_of_devices(fate, launch, tmp_path):
+    process = launch("long_solve.py", tmp_path, fate, devices=2)
+    saved = [int(process.stdout.readline()) for _ in range(2)][-1]
+    if fate != "dies writing":
+        process.send_signal(signal.SIGKILL if fate == "killed" else signal.SIGINT)
+    assert process.wait(60) in (-signal.SIGKILL, -signal.SIGINT)
+    if fate == "dies writing":
+        assert any("tmp" in path.name for path in tmp_path.iterdir())
+
+    model = adp.problems.gridworld(discount=0.9999)
+    whole = adp.value_iteration(model, tol=1e-6)
+    one_more = adp.value_iteration(
+        model, tol=1e-6, checkpoint=tmp_path, max_iterations=1, throw=False
+    )
+    assert saved < one_more.iterations < whole.iterations
+    resumed = adp.value_iteration(model, tol=1e-6, checkpoint=tmp_path)
+    assert np.abs(resumed.values - whole.values).max() <= 2e-6
+    assert resumed.iterations <= 1.01 * whole.iterations
+
+
+def test_a_resumed_history_is_whole(tmp_path):
+    model = adp.problems.gridworld()
+    adp.value_iteration(model, history=True, checkpoint=tmp_path, max_iterations=20, throw=False)
+    resumed = adp.value_iteration(model, history=True, checkpoint=tmp_path).history.residual
+    np.testing.assert_allclose(
+        resumed[:99], adp.value_iteration(model, history=True).history.residual[:99], 1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("problem", "options", "reason"),
+    [
+        ({"ages": 4}, {}, "number of states is 3, and this run's is 4"),
+        ({"discount": 0.8}, {}, "discount is 0.9"),
+        ({"timber_reward": 2.001}, {}, "of state 2 differ"),
+        ({"fire": 0.1001}, {}, "of state 0 differ"),
+        ({}, {"tol": 1e-3}, "tol is None"),
+        ({}, {"temperature": 1}, "temperature is None"),
+    ],
+)
+def test_another_runs_checkpoint_is_refused(problem, options, reason, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "checkpoint_v1", tmp_path / "run")
+    with pytest.raises(adp.ModelError, match=reason):
+        adp.value_iteration(adp.problems.forest(**problem), checkpoint=folder, **options)
+
+
+def test_the_first_format_opens_and_other_files_are_left_alone(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "checkpoint_v1", tmp_path / "run")
+    (folder / "1").mkdir()
+    solution = adp.value_iteration(adp.problems.forest(), checkpoint=folder, history=False)
+    np.testing.assert_allclose(solution.values, [26.244, 29.484, 33.484])
+    assert solution.iterations == adp.value_iteration(adp.problems.forest()).iterations
+    assert (folder / "1").is_dir()
