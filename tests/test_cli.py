@@ -73,6 +73,13 @@ def test_named_problems_and_mdpsolver_files(run):
     assert pd.read_parquet("policy.parquet").round(8).values.tolist() == [["0", "0", 4]]
 
 
+def test_a_problem_of_functions_has_a_column_for_each_axis(run, x64):
+    run("solve bus-engine --out policy.csv")
+    problem, table = adp.problems.BusEngine(), pd.read_csv("policy.csv")
+    assert table.columns.tolist() == [*problem.states.names, *problem.actions.names, "value"]
+    np.testing.assert_allclose(table.value, adp.solve(problem, temperature=1.0).values)
+
+
 def test_compare(run):
     methods = json.loads(run("compare model.csv --discount 0.5 --json"))["methods"]
     assert len({method["method"] for method in methods}) == 4

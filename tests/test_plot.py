@@ -50,7 +50,10 @@ def test_a_policy_shows_actions_not_their_numbers(ax):
     adp.plot.policy(solved, ax=ax, at={"stock": 0, "price": 1})
     adp.plot.policy(solved, ax=ax, at={"stock": 0, "price": 1}, action="sell")
     assert ax.lines[0].get_xydata().tolist() == [[5, 0], [6, 0], [7, 10], [8, 10]]
-    assert (ax.lines[1].get_ydata().tolist(), ax.get_ylabel()) == ([0, 1, 0, 1], "sell")
+    assert (ax.lines[1].get_ydata().tolist(), ax.get_ylabel()) == ([0, 1, 0, 1], "action: sell")
+    soft = solved.replace(probabilities=np.tile([0.5, 0.125, 0, 0.25, 0.125, 0], (24, 1)))
+    adp.plot.policy(soft, ax=ax, at={"stock": 0, "price": 1}, action="sell")
+    assert ax.lines[2].get_ydata().tolist() == [0.375] * 4
 
 
 def test_names_are_drawn_as_written_and_costs_as_costs(tmp_path):

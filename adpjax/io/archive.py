@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from adpjax.exact.average import AverageSolution
 from adpjax.exact.solution import History, Solution
 from adpjax.io.named import NamedMDP, Names
 from adpjax.io.sources import FilePath, existing, open_arrays
@@ -22,6 +23,7 @@ from adpjax.io.writing import replacing
 from adpjax.models.dense import DenseMDP
 from adpjax.models.space import Space
 from adpjax.models.sparse import SparseMDP
+from adpjax.models.staged import ShockMDP
 from adpjax.problems import GridWorld
 from adpjax.status import ModelError
 
@@ -33,6 +35,8 @@ _Parts = tuple[dict[str, Any], dict[str, Any]]
 _Arrays = Mapping[str, np.ndarray]
 
 _SOLUTION_ARRAYS = "values", "policy", "error_bound", "status", "iterations", "work"
+_AVERAGE_ARRAYS = "gain", "gain_bounds", "state_gains"
+_ROLES = "states", "actions"
 
 
 def save(path: FilePath, item: Any) -> None:
@@ -40,15 +44,22 @@ def save(path: FilePath, item: Any) -> None:
     if hasattr(item, "save"):
         item.save(path)
         return
-    if type(item) is Solution:
+    if isinstance(item, Solution):
         description, arrays = _describe_solution(item)
-    elif isinstance(item, DenseMDP | SparseMDP):
+        spaces: Any = item.states, item.actions
+    elif isinstance(item, DenseMDP | SparseMDP | ShockMDP):
         description, arrays = _describe_table(item)
+        spaces = item.spaces or (None, None)
     else:
         raise TypeError(
-            f"A {type(item).__name__} cannot be saved: `save(path, item)` takes a table, a "
-            "solution or a fit."
+            f"A {type(item).__name__} cannot be saved: `save(path, item)` takes a dense, sparse "
+            "or shock table, a solution or a fit. What is defined by functions is kept as code."
         )
+    for role, space in zip(_ROLES, spaces, strict=True):
+        if space is not None:
+            axes = {name: _describe_axis(axis) for name, axis in space.layout}
+            description.setdefault("spaces", {})[role] = axes
+            arrays |= {f"{role}.{name}": grid for name, grid in space.grids.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, **description})
     arrays[DESCRIPTION] = np.frombuffer(text.encode(), np.uint8)
     with replacing(path) as file:
@@ -86,7 +97,7 @@ def checked_description(path: Path, text: bytes) -> dict[str, Any]:
     return description
 
 
-def _describe_table(table: DenseMDP | SparseMDP) -> _Parts:
+def _describe_table(table: DenseMDP | SparseMDP | ShockMDP) -> _Parts:
     if len(table.shape) != 2:
         raise ModelError("This is a batch of models. Save them one at a time.")
     arrays = {
@@ -98,6 +109,10 @@ def _describe_table(table: DenseMDP | SparseMDP) -> _Parts:
     }
     if isinstance(table, DenseMDP):
         return {"kind": "dense"}, arrays | {"transitions": table.transitions}
+    if isinstance(table, ShockMDP):
+        chance: Any = table.chance
+        arrays |= {"shock_transitions": chance.transitions, "successors": table.moves[..., 0]}
+        return {"kind": "shock"}, arrays
     description: dict[str, Any] = {"kind": "sparse"}
     matrix = table.to_scipy()
     arrays |= {"probabilities": matrix.data, "successors": matrix.indices, "starts": matrix.indptr}
@@ -111,17 +126,23 @@ def _describe_table(table: DenseMDP | SparseMDP) -> _Parts:
     return description, arrays
 
 
-def _restore_table(description: dict[str, Any], arrays: _Arrays) -> DenseMDP | SparseMDP:
+def _restore_table(description: dict[str, Any], arrays: _Arrays) -> Any:
     rewards = arrays["rewards"]
     arguments = rewards, arrays["discount"], None, arrays.get("terminal")
     table: Any
     if description["kind"] == "dense":
         table = DenseMDP(arrays["transitions"], *arguments)
+    elif description["kind"] == "shock":
+        shock = arrays["shock_transitions"]
+        rewards = rewards.reshape(-1, len(shock), rewards.shape[1])
+        table = ShockMDP(shock, rewards, arrays["discount"], arrays["successors"])
     else:
         entries = arrays["probabilities"], arrays["successors"], arrays["starts"]
         matrix = sparse.csr_array(entries, (rewards.size, len(rewards)))
         table = SparseMDP.from_scipy(matrix, *arguments)
     table._set(reward_error=jnp.asarray(arrays["reward_error"], float))
+    if spaces := _restore_spaces(description, arrays):
+        table._set(spaces=tuple(spaces[role] for role in _ROLES))
     if "ending" in arrays:
         table = table.with_ending(arrays["ending"])
     if "map" in description:
@@ -135,15 +156,12 @@ def _restore_table(description: dict[str, Any], arrays: _Arrays) -> DenseMDP | S
 
 
 def _describe_solution(solution: Solution) -> _Parts:
-    description: dict[str, Any] = {"kind": "solution"}
     arrays = {name: getattr(solution, name) for name in (*_SOLUTION_ARRAYS, "probabilities")}
     if solution.history is not None:
         arrays |= {f"history.{name}": x for name, x in solution.history._asdict().items()}
-    for role in "states", "actions":
-        if (space := getattr(solution, role)) is not None:
-            description[role] = {name: _describe_axis(axis) for name, axis in space.layout}
-            arrays |= {f"{role}.{name}": grid for name, grid in space.grids.items()}
-    return description, arrays
+    if isinstance(solution, AverageSolution):
+        arrays |= {name: getattr(solution, name) for name in _AVERAGE_ARRAYS}
+    return {"kind": "solution"}, arrays
 
 
 def _restore_solution(description: dict[str, Any], arrays: _Arrays) -> Solution:
@@ -152,11 +170,19 @@ def _restore_solution(description: dict[str, Any], arrays: _Arrays) -> Solution:
         fields["probabilities"] = _whole(arrays["probabilities"])
     if "history.residual" in arrays:
         fields["history"] = History(*(_whole(arrays[f"history.{x}"]) for x in History._fields))
-    for role in description.keys() & {"states", "actions"}:
-        space = Space(**{name: _restore_axis(axis) for name, axis in description[role].items()})
-        grids = {name: _whole(arrays[f"{role}.{name}"]) for name in space.grids}
-        fields[role] = space.replace(grids=grids)
+    fields |= _restore_spaces(description, arrays)
+    if "gain" in arrays:
+        return AverageSolution(**fields, **{name: _whole(arrays[name]) for name in _AVERAGE_ARRAYS})
     return Solution(**fields)
+
+
+def _restore_spaces(description: dict[str, Any], arrays: _Arrays) -> dict[str, Space]:
+    spaces = {}
+    for role, axes in description.get("spaces", {}).items():
+        space = Space(**{name: _restore_axis(axis) for name, axis in axes.items()})
+        grids = {name: _whole(arrays[f"{role}.{name}"]) for name in space.grids}
+        spaces[role] = space.replace(grids=grids)
+    return spaces
 
 
 def _describe_axis(axis: range | tuple[range, ...] | int) -> dict[str, Any]:

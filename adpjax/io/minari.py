@@ -45,7 +45,12 @@ def _open(name: Any) -> Any:
 
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        return minari.load_dataset(str(name), download=False)
+        try:
+            return minari.load_dataset(str(name), download=False)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"There is no local data set {name}. Get it with `minari download {name}`."
+            ) from None
     for data in folder / "data", folder:
         if (data / "metadata.json").is_file():
             return minari.MinariDataset(data)

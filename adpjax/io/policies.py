@@ -18,8 +18,15 @@ def policy_table(solution: Solution, model: Any = None) -> pd.DataFrame:
 
     A `NamedMDP` gives its names, and costs if it minimises. A terminal state has no action. The
     solution of a `Problem` has a column for each axis of its states and of its actions instead.
+    That of `backward_induction` has rows for each `period`.
     """
     values, policy = np.asarray(solution.values), np.asarray(solution.policy)
+    if np.ndim(solution.status) == 0 and values.ndim == 2 and len(policy):
+        periods = (
+            solution.replace(values=v, policy=a) for v, a in zip(values, policy, strict=False)
+        )
+        tables = dict(enumerate(policy_table(period, model) for period in periods))
+        return pd.concat(tables, names=["period"]).reset_index(0).reset_index(drop=True)
     if values.ndim != 1:
         raise ModelError(f"A table holds one value for each state, not {list(values.shape)}.")
     if getattr(model, "num_states", len(values)) != len(values):

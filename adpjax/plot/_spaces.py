@@ -54,14 +54,20 @@ def policy(
     """Draw a solution's policy, or one action number for each state. See `values`.
 
     Args:
-        action: Which axis of the actions to show. The default is the first.
+        action: Which axis of the actions to show. The default is the first. A `Problem` solved
+            at a temperature shows its mean, which for a choice of 0 or 1 is the chance of 1.
     """
     chosen = np.asarray(getattr(solution, "policy", solution))
     label, names = "action", None
     if (space := _space("actions", solution, model)) is not None:
         points = space.coordinates()
         label = next(iter(points)) if action is None else _known(action, points)
-        chosen = points[label][np.unravel_index(chosen, space.shape)[list(points).index(label)]]
+        places = np.unravel_index(np.arange(space.size), space.shape)[list(points).index(label)]
+        amounts = points[label][places]
+        if (chances := getattr(solution, "probabilities", None)) is None:
+            chosen, label = amounts[chosen], f"action: {label}"
+        else:
+            chosen, label = np.asarray(chances) @ amounts, f"mean action: {label}"
     elif hasattr(model, "names") and not isinstance(model, Space):
         chosen = model.names.places(chosen)
         if (numbers := _as_numbers(model.names.actions)) is not None:

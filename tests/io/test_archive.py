@@ -28,6 +28,37 @@ def test_version_1_dense_table(x64):
     np.testing.assert_allclose(adp.q_values(model, VALUES), expected)
 
 
+def test_version_1_shock_table(x64):
+    model = adp.io.load(SAVED / "shock-1.npz")
+    expected = [[0 + 0.5 * 7, 1 + 0.5 * 3], [2 + 0.5 * 6, 3 + 0.5 * 2], [7.5, 6.5], [9, -np.inf]]
+    np.testing.assert_allclose(adp.q_values(model, np.array([0.0, 4, 4, 8])), expected)
+
+
+def test_version_1_average_reward(dtype):
+    solution = adp.io.load(SAVED / "average-1.npz")
+    assert (solution.gain, solution.gain_bounds.tolist()) == (1.5, [1.25, 1.75])
+    assert (solution.state_gains.tolist(), solution.bias.tolist()) == ([1.5, 1.5], [0, 2])
+
+
+def test_a_table_keeps_its_spaces(tmp_path, x64):
+    spaces = adp.Space(price=[1.0, 2.5, 4.0]), adp.Space(order=range(2))
+    model = adp.DenseMDP.assemble(
+        None, **vars(adp.io.load(SAVED / "dense-1.npz")) | {"spaces": spaces}
+    )
+    adp.io.save(tmp_path / "model.npz", model)
+    jax.tree.map(np.testing.assert_array_equal, adp.io.load(tmp_path / "model.npz").spaces, spaces)
+
+
+def test_a_horizon_is_saved_and_tabled_by_period(tmp_path, x64):
+    model = adp.io.load(SAVED / "named-1.npz")
+    adp.io.save(tmp_path / "plan.npz", adp.backward_induction(model, 2))
+    table = adp.io.policy_table(adp.io.load(tmp_path / "plan.npz"), model)
+    assert table[table.state == "NA"].values.tolist() == [
+        [0, "NA", "wait", 3.375],
+        [1, "NA", "wait", 2.25],
+    ]
+
+
 def test_version_1_grid(x64):
     world = adp.io.load(SAVED / "grid-1.npz")
     assert world.cells == ("S.G",)
@@ -49,7 +80,7 @@ def test_version_1_solution(dtype):
     assert "8 states, converged" in repr(solution)
 
 
-@pytest.mark.parametrize("name", ["named", "dense", "grid", "solution"])
+@pytest.mark.parametrize("name", ["named", "dense", "shock", "grid", "solution", "average"])
 def test_saving_again_changes_nothing(tmp_path, x64, name):
     adp.io.save(tmp_path / "copy", first := adp.io.load(SAVED / f"{name}-1.npz"))
     second = adp.io.load(tmp_path / "copy")
