@@ -78,8 +78,11 @@ def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
     )
 
 
-def has_gaining_loop(bellman: Bellman, x: Array, sweeps: Array) -> Array:
-    """Whether the greedy policy has a loop that surely gains. More `sweeps` find longer loops."""
+def greedy_loops(bellman: Bellman, x: Array, sweeps: Array) -> tuple[Array, Array]:
+    """The states from which the greedy policy never ends, and whether it surely gains from any.
+
+    More `sweeps` show the gain of longer loops.
+    """
     choice = bellman.backup(x)
     system = linear.System(bellman.chain(choice).for_sweeps(x.dtype))
     noise = (
@@ -90,5 +93,10 @@ def has_gaining_loop(bellman: Bellman, x: Array, sweeps: Array) -> Array:
         0, sweeps, lambda _, gain: (gain + system.step(gain)) / 2, choice.values - x
     )
     noise += sweeps * rounding(bellman.model.depth, x.dtype) * jnp.abs(gain)
-    escapes = ~(gain > noise) | (system.chain.leak[:, 0] > 0)
-    return ~settle(lambda found: found | (system.step(found.astype(x.dtype)) > 0), escapes).all()
+
+    def never_reach(targets: Array) -> Array:
+        return ~settle(lambda found: found | (system.step(found.astype(x.dtype)) > 0), targets)
+
+    ends = jnp.broadcast_to(system.chain.leak[:, 0] > 0, x.shape)
+    trapped, gaining = lax.map(never_reach, jnp.stack([ends, ends | ~(gain > noise)]))
+    return trapped, gaining.any()

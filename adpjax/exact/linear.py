@@ -169,7 +169,7 @@ def approach(system: System, rhs: Array, effort: Effort) -> Approach:
         # until sweeps alone have had their chance. And the rounding of a very large jump would
         # hide in its predicted residual.
         wanted = jnp.where(now.pace.sweeps > 256, 0.999, 0.5) * now.pace.size
-        better = (system.size(extent) < wanted) & (16 * eps * extent[-1] < 1)
+        better = (system.size(extent) < wanted) & (extent[-1] < min(1 / (16 * eps), 1e9))
         x, residual = jnp.where(better, x, now.x), jnp.where(better, residual, now.residual)
         pace = now.pace._replace(size=jnp.where(better, system.size(extent), now.pace.size))
         return Approach(x, residual, pace), _Move(x - last.x, residual - last.residual)
@@ -215,8 +215,9 @@ def _extrapolated(last: Approach, now: Approach, move: _Move, relative: ArrayLik
     determinant = aa * bb - ab * ab
     independent = determinant > 1e-4 * aa * bb
     divisor = jnp.where(independent, determinant, aa)
-    first = jnp.where(independent, ar * bb - br * ab, ar) / divisor
-    second = jnp.where(independent, br * aa - ar * ab, 0) / divisor
+    # Going back further than it has come could lift the values in a costly loop without limit.
+    first = jnp.minimum(jnp.where(independent, ar * bb - br * ab, ar) / divisor, 1)
+    second = jnp.minimum(jnp.where(independent, br * aa - ar * ab, 0) / divisor, 1)
     return _Move(
         now.x - first * (now.x - last.x) - second * move.x,
         now.residual - first * effect - second * move.residual,
@@ -232,7 +233,9 @@ def _by_doubling(next_states: Array, discounts: Array, rhs: Array) -> Array:
         return total + discounts * onward[0], discounts * onward[1], take(ends, ends), turn + 1
 
     def matters(path: tuple[Array, ...]) -> Array:
-        return (path[1].max() > jnp.finfo(rhs.dtype).eps) & (path[3] < 40)
+        # A path that is undiscounted after as many steps as there are states never ends.
+        endless = (path[1] == 1) & (path[3] >= len(rhs).bit_length())
+        return (~endless & (path[1] > jnp.finfo(rhs.dtype).eps)).any()
 
     start = rhs, jnp.broadcast_to(discounts, rhs.shape), next_states, jnp.int32(0)
     return lax.while_loop(matters, double, start)[0]

@@ -80,6 +80,9 @@ class ValueIteration(Pytree):
     """The next iterate is the backup itself. The other methods go on from there."""
 
     needs_ending_policy = False
+    """At discount 1, whether the first policy must be one that ends."""
+    seeks_ending_policy = False
+    """At discount 1, whether to push values down until the policy ends."""
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         return Decision(bellman.backup(x))
@@ -116,7 +119,7 @@ class ModifiedPolicyIteration(ValueIteration):
 class PolicyIteration(ValueIteration):
     """Each policy is evaluated in full, and an action is replaced only by a clearly better one."""
 
-    needs_ending_policy = True
+    needs_ending_policy = seeks_ending_policy = True
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         scores = bellman.scores(x)
@@ -143,6 +146,8 @@ class PolicyIteration(ValueIteration):
 
 class Adaptive(ValueIteration):
     """Policy iteration that evaluates each policy only as well as it deserves."""
+
+    seeks_ending_policy = True
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         # Far from any reward all actions tie, and news travels one state per backup unless the

@@ -166,3 +166,12 @@ def test_a_tolerance_beyond_float32(method):
     solution = method(model, tol=1e-12, throw=False)
     assert solution.iterations < 2 * method(model).iterations
     assert solution.values[0] == pytest.approx(0.2223905, abs=1e-6)
+
+
+@pytest.mark.parametrize("method", [adp.solve, adp.policy_iteration])
+def test_a_loop_that_costs_almost_nothing(method):
+    model = adp.DenseMDP(*padded([[0, 1], [1, 1]], [[-1e-4, -1], [0, 0]]), 1)
+    for start in (None, [1e9, 0, 1e9, 0]):
+        solution = method(model, initial_values=start)
+        assert_allclose(solution.values[:2], [-1, 0], rtol=2e-6)
+        assert solution.work < 1e4
