@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact import driver, linear
+from adpjax.exact import derivatives, driver, linear
 from adpjax.exact.bellman import Bellman
 from adpjax.exact.bounds import Horizon, default_tolerance, measure
 from adpjax.exact.control import when
@@ -22,14 +22,12 @@ from adpjax.exact.methods import Adaptive
 from adpjax.exact.solution import Solution, failure, named
 from adpjax.exact.stopping import Limits
 from adpjax.models.checks import as_number
-from adpjax.models.model import Drift, Model, View
+from adpjax.models.model import Model
 from adpjax.models.problem import Problem
 from adpjax.models.tabulation import as_model
+from adpjax.models.unending import MOVING, Unending
 from adpjax.pytree import frozen, is_concrete, is_traced
-from adpjax.status import ModelError, SolveError, Status
-
-_MOVING = 0.875
-"""The chance that a step is taken at all. Waiting leaves the gain alone, and breaks any period."""
+from adpjax.status import SolveError, Status
 
 
 class AverageSolution(Solution):
@@ -47,49 +45,7 @@ class AverageSolution(Solution):
         return self.values
 
     def __repr__(self) -> str:
-        return f"AverageSolution(gain={self.gain}, error_bound={self.error_bound}, status={self.status})"
-
-
-class Unending(View):
-    """A model with no discount, in which terminal states absorb and each step may be a wait."""
-
-    @staticmethod
-    def of(model: Model) -> "Unending":
-        if model.ending is not None and (not is_concrete(model.ending) or model.ending.any()):
-            raise ModelError(
-                "This model's episodes end, so it has no long run. Solve it at discount 1, or let "
-                "an episode's end lead to the next one's start."
-            )
-        return Unending(model=model)
-
-    @property
-    def leak(self) -> Array:
-        return jnp.zeros((1, 1), self.dtype)
-
-    @property
-    def depth(self) -> int:
-        return self.model.depth + 1
-
-    @property
-    def drift_depth(self) -> int:
-        return self.model.drift_depth + 1
-
-    @property
-    def _moving(self) -> Array:
-        moving = jnp.asarray(_MOVING, self.dtype)
-        return moving if self.terminal is None else moving * ~self.terminal[:, None]
-
-    def expect(self, values: Array) -> Array:
-        return self._moving * self.model.expect(values) + (1 - self._moving) * values[:, None]
-
-    def drift(self, values: Array) -> Drift:
-        return Drift(*(self._moving * x for x in self.model.drift(values)))
-
-    def follow(self, actions: Array) -> Model:
-        return Unending(model=self.model.follow(actions))
-
-    def for_sweeps(self, dtype: jnp.dtype) -> Model:
-        return Unending(model=self.model.for_sweeps(dtype))
+        return f"AverageSolution(gain={self.gain}, error_bound={self.error_bound})"
 
 
 def solve_average(
@@ -104,18 +60,16 @@ def solve_average(
 
     `tol` is the error bound asked for on the gain. The rest is as for `solve`.
     """
-    model = as_model(frozen(model))
+    source, model = model, as_model(frozen(model))
     dtype = model.dtype.type
     limits = Limits(
         dtype(np.nan) if tol is None else as_number("tol", tol, dtype, 0),
         as_number("max_iterations", max_iterations, np.int32, 1),
     )
     if temperature is not None:
-        temperature = as_number("temperature", frozen(temperature), dtype, 0)
-    unending, settings = (
-        Unending.of(model),
-        Settings(method=Adaptive(), limits=limits, temperature=temperature),
-    )
+        temperature = as_number("temperature", temperature, dtype, 0)
+    unending = Unending.of(model)
+    settings = frozen(Settings(method=Adaptive(), limits=limits, temperature=temperature))
     state = _start(unending, settings)
     if is_traced(model, settings):
         state = lax.while_loop(
@@ -126,17 +80,28 @@ def solve_average(
             state = _round(unending, settings, state)
     solution = _finish(settings, state, throw).replace(**named(model))
     if throw and is_concrete(solution) and not solution.converged:
-        low, high = solution.gain_bounds
-        if solution.status != Status.VARYING_GAIN:
-            raise failure(
-                _finish(settings, state, False), None if tol is None else float(limits.tol)
-            )
-        raise SolveError(
-            f"The gain differs between states, from about {low:.6g} to {high:.6g}. Pass "
-            "`throw=False` and read `state_gains`, or solve each closed set of states by itself.",
-            Status.VARYING_GAIN,
-        )
-    return solution
+        raise _failure(_finish(settings, state, False), None if tol is None else float(limits.tol))
+    if temperature is None and is_concrete(source):
+        return solution
+    gain, bias, probabilities = derivatives.attach_average(
+        model if is_concrete(source) else source,
+        temperature,
+        solution.gain,
+        solution.values,
+        solution.policy,
+    )
+    return solution.replace(gain=gain, values=bias, probabilities=probabilities)
+
+
+def _failure(solution: AverageSolution, tol: float | None) -> Exception:
+    if solution.status != Status.VARYING_GAIN:
+        return failure(solution, tol)
+    low, high = solution.gain_bounds
+    return SolveError(
+        f"The gain differs between states, from about {low:.6g} to {high:.6g}. Pass "
+        "`throw=False` and read `state_gains`, or solve each closed set of states by itself.",
+        Status.VARYING_GAIN,
+    )
 
 
 class _State(NamedTuple):
@@ -170,7 +135,7 @@ def _round(model: Unending, settings: Settings, state: _State) -> _State:
     noise = gauge.noise + bellman.noise
 
     def gains_differ(_: Array) -> Array:
-        """Whether the policy can keep to high residuals somewhere, and no action escapes low ones elsewhere."""
+        """Whether the policy keeps to high residuals somewhere, and low ones trap it elsewhere."""
         system, margin = linear.System(bellman.chain(choice)), gauge.size / 4
         allowed = model.rewards != -jnp.inf
         falls = settle(
@@ -207,7 +172,7 @@ def _finish(settings: Settings, state: _State, throw: bool) -> AverageSolution:
     )
     shown = met | (not throw)
     return AverageSolution(
-        values=jnp.where(shown, _MOVING * (base - base[0] + (x - x[0])), jnp.nan),
+        values=jnp.where(shown, MOVING * (base - base[0] + (x - x[0])), jnp.nan),
         policy=policy,
         error_bound=jnp.where(shown, bound, jnp.inf),
         status=status.astype(jnp.int32),

@@ -5,13 +5,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.exact.average import Unending
-from adpjax.exact.systems import Transposed, solve_fully
+from adpjax.exact.linear import System
+from adpjax.exact.loops import settle
+from adpjax.exact.systems import long_run, solve_linear
 from adpjax.models import checks
 from adpjax.models.model import Model
 from adpjax.models.policies import policy_chain
 from adpjax.models.problem import Problem
 from adpjax.models.tabulation import as_model
+from adpjax.models.unending import Unending
 from adpjax.pytree import is_concrete
 from adpjax.status import ModelError, SolveError, Status
 
@@ -22,7 +24,7 @@ def occupancy(model: Model | Problem, policy: ArrayLike, start: ArrayLike | None
     `start` is a state's number, or [S] probabilities. By default all states are equally likely.
     """
     chain, start = _prepared(as_model(model), policy, start)
-    return _found(_visits(chain, start), "At discount 1, a state that never ends has no occupancy.")
+    return _found(_visits(chain, start), "At discount 1, every episode has to end.")
 
 
 def stationary_distribution(
@@ -38,20 +40,21 @@ def stationary_distribution(
 
 @jax.jit
 def _visits(chain: Model, start: Array) -> Array:
-    return solve_fully(Transposed(chain.for_sweeps(start.dtype)), start)
+    system = System(chain)
+    if not chain.discounted:
 
+        def leading_to(targets: Array) -> Array:
+            return settle(lambda found: found | (fixed.step(found.astype(float)) > 0), targets)
 
-class _MassKeeping(Transposed):
-    """A direct solve could move mass between closed classes, which sweeps never do."""
-
-    direct_cost = None
+        fixed = jax.lax.stop_gradient(system)
+        endless = leading_to(~leading_to(jnp.broadcast_to(chain.leak[:, 0] > 0, start.shape)))
+        start = jnp.where((endless & (start > 0)).any(), jnp.nan, start)
+    return solve_linear(system, start, transposed=True)
 
 
 @jax.jit
 def _long_run(chain: Model, start: Array) -> Array:
-    system = _MassKeeping(chain.for_sweeps(start.dtype))
-    shares = jnp.maximum(start + solve_fully(system, system.step(start) - start), 0)
-    return shares / shares.sum()
+    return long_run(chain.for_sweeps(start.dtype), start)
 
 
 def _prepared(model: Model, policy: ArrayLike, start: ArrayLike | None) -> tuple[Model, Array]:
@@ -64,7 +67,7 @@ def _prepared(model: Model, policy: ArrayLike, start: ArrayLike | None) -> tuple
     start, faulty = checks.normalised(checks.as_array("start", start, float, (count,)))
     if is_concrete(faulty) and faulty:
         raise ModelError("`start` must be a state's number, or probabilities that sum to 1.")
-    return chain, jnp.where(valid & ~faulty, start, jnp.nan)
+    return chain, jnp.where(valid & ~faulty & ~jnp.isnan(chain.rewards).any(), start, jnp.nan)
 
 
 def _found(result: Array, cause: str) -> Array:

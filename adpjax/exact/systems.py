@@ -5,16 +5,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from adpjax.exact import linear
-from adpjax.exact.bounds import default_tolerance
-from adpjax.models.kernels import reduce_each
+from adpjax.models.kernels import largest, reduce_each
+from adpjax.models.model import Model, rounding
 
 _MOST_SWEEPS = 2**22
+_ACCURACY = 1e-9
+"""The residual to reach in float64, as a share of the right-hand side."""
 
 
 class Transposed(linear.System):
-    """`y = rhs + discount * P' y`, which moves mass along the chain instead of values against it."""
+    """`y = rhs + discount * P' y`, which moves mass along the chain, not values against it."""
 
     def step(self, y: Array) -> Array:
         return jax.vjp(super().step, y)[1](y)[0]
@@ -41,31 +44,28 @@ class Transposed(linear.System):
 
 class _Refinement(NamedTuple):
     x: Array
+    residual: Array
     size: Array
+    reach: Array
+    """The size of `x`."""
     improving: Array
     sweeps: Array
 
 
-def solve_fully(system: linear.System, rhs: Array) -> Array:
-    """Refine until the residual is negligible. If it never is, the result is NaN."""
+def solve_fully(system: linear.System, rhs: Array, noise: ArrayLike = 0.0) -> Array:
+    """Refine until the residual is negligible, or within `noise`. Failing that, return NaN."""
     leak, eps = system.chain.leak, jnp.finfo(rhs.dtype).eps
     uniform = (leak.min() == leak.max()) & (leak.min() > 0)
-    absolute = system.replace(relative=False)
-    system = system.replace(relative=uniform & (type(system) is linear.System))
-
-    def measure(x: Array) -> tuple[Array, Array, Array]:
-        residual = rhs + system.step(x) - x
-        extent = absolute.extent(residual, x)
-        return residual, absolute.size(extent), extent[-1]
-
-    wanted = default_tolerance(absolute.size(absolute.extent(rhs, rhs)))
+    # Under one discount, the error that sweeps remove most slowly has a known size.
+    slow_steps = jnp.where(uniform, 1 / leak.min(), 0)
+    absolute, of_values = system.replace(relative=False), not isinstance(system, Transposed)
+    system = system.replace(relative=uniform & of_values)
+    size = absolute.size(absolute.extent(rhs, rhs))
+    wanted = max(8 * eps, _ACCURACY) * size + noise
 
     def refine(last: _Refinement) -> _Refinement:
-        # Under one discount, the error that sweeps remove most slowly has a known size.
-        x = last.x + jnp.where(
-            uniform, system.slow_part(measure(last.x)[0], last.x) / leak.min(), 0
-        )
-        residual = measure(x)[0]
+        x = last.x + slow_steps * system.slow_part(last.residual, last.x)
+        residual = rhs + system.step(x) - x
         unit = system.size(system.extent(residual, x))
         unit = jnp.where(unit > 0, unit, 1)
         effort = linear.Effort(
@@ -73,12 +73,74 @@ def solve_fully(system: linear.System, rhs: Array) -> Array:
         )
         change, rest, pace = linear.approach(system, residual / unit, effort)
         x += unit * (change + rest)
-        x += jnp.where(uniform, system.slow_part(measure(x)[0], x) / leak.min(), 0)
-        size = measure(x)[1]
-        return _Refinement(x, size, size < last.size / 2, last.sweeps + pace.sweeps)
+        residual = rhs + system.step(x) - x
+        if of_values:  # Sweeps were free to leave a constant behind.
+            constant = jnp.where(uniform, system.slow_part(residual, x), 0)
+            x, residual = x + slow_steps * constant, residual - constant
+        extent = absolute.extent(residual, x)
+        size = absolute.size(extent)
+        improving = (size < last.size / 2) | (last.sweeps == 0)
+        return _Refinement(x, residual, size, extent[-1], improving, last.sweeps + pace.sweeps)
 
     zero = jnp.zeros((), rhs.dtype)
-    start = _Refinement(jnp.zeros_like(rhs), zero + jnp.inf, jnp.array(True), zero)
-    x = lax.while_loop(lambda now: now.improving & (now.size > wanted), refine, start).x
-    _, size, largest = measure(x)
-    return jnp.where(size <= wanted + 1024 * eps * largest, x, jnp.nan)
+    start = _Refinement(jnp.zeros_like(rhs), rhs, size, zero, jnp.array(True), zero)
+    end = lax.while_loop(lambda now: now.improving & (now.size > wanted), refine, start)
+    return jnp.where(end.size <= wanted + 1024 * eps * end.reach, end.x, jnp.nan)
+
+
+def solve_linear(system: linear.System, rhs: Array, transposed: bool = False) -> Array:
+    """`solve_fully` for the system or its transpose, with derivatives of every order."""
+    step = jax.linearize(system.step, jnp.zeros_like(rhs))[1]
+    fixed = lax.stop_gradient(system)
+    fixed = fixed.replace(chain=fixed.chain.for_sweeps(rhs.dtype))
+    systems = [fixed, Transposed(fixed.chain).replace(discounts=fixed.discounts)]
+    if transposed:
+        systems.reverse()
+    return lax.custom_linear_solve(
+        lambda x: x - (jax.linear_transpose(step, x)(x)[0] if transposed else step(x)),
+        rhs,
+        solve=lambda _, rhs: solve_fully(systems[0], rhs),
+        transpose_solve=lambda _, rhs: solve_fully(systems[1], rhs),
+    )
+
+
+class _Sweeping(linear.System):
+    """With no discount the matrix is singular, and only sweeps keep closed classes apart."""
+
+    direct_cost = None
+
+
+class _MassKeeping(Transposed):
+    direct_cost = None
+
+
+def long_run(chain: Model, start: Array) -> Array:
+    """Where an unending chain's mass settles. The result has no derivative."""
+    system = _MassKeeping(chain)
+    noise = rounding(0, start.dtype)
+    shares = jnp.maximum(start + solve_fully(system, system.step(start) - start, noise), 0)
+    return shares / shares.sum()
+
+
+def solve_pinned(chain: Model, rhs: Array) -> Array:
+    """Solve `x + x[0] = rhs + P x` for an unending chain with one closed class.
+
+    `x[0]` is the long-run average of `rhs`, and `x - x[0]` is its bias.
+    """
+    step = jax.linearize(linear.System(chain).step, jnp.zeros_like(rhs))[1]
+    fixed = lax.stop_gradient(chain).for_sweeps(rhs.dtype)
+    shares = long_run(fixed, jnp.full_like(rhs, 1 / len(rhs)))
+
+    def forwards(_: object, rhs: Array) -> Array:
+        gain = (shares * rhs).sum()
+        # An error in the gain is a residual that no sweep removes.
+        noise = 16 * max(_ACCURACY, rounding(0, rhs.dtype)) * largest(rhs)
+        bias = solve_fully(_Sweeping(fixed), rhs - gain, noise)
+        return bias - bias[0] + gain
+
+    def backwards(_: object, rhs: Array) -> Array:
+        noise = rounding(0, rhs.dtype) * jnp.abs(rhs).sum()
+        flow = solve_fully(_MassKeeping(fixed), rhs.at[0].add(-rhs.sum()), noise)
+        return flow + shares * (rhs.sum() - flow.sum())
+
+    return lax.custom_linear_solve(lambda x: x + x[0] - step(x), rhs, forwards, backwards)

@@ -95,15 +95,22 @@ def all_outcomes(problem: Problem, state: State, action: Point) -> Outcome:
 
 def broadcast_outcomes(problem: Problem, outcome: Outcome, state: State) -> Outcome:
     """Give every field the leading axis. The next states are to be like `state`."""
+    if not isinstance(outcome, Outcome):
+        raise ModelError(f"{type(problem).__name__}.outcomes must return an `adpjax.Outcome`.")
     probability = jnp.atleast_1d(jnp.asarray(outcome.probability, float))
+    if probability.ndim != 1:
+        raise ModelError(
+            f"{type(problem).__name__}.outcomes must list its probabilities along one axis, not in "
+            f"shape {probability.shape}. Use `ravel` on it and on the other fields."
+        )
     if jax.tree.structure(outcome.next_state) != jax.tree.structure(state):
         raise ModelError(
             f"{type(problem).__name__}.outcomes must return a next_state with the fields of its "
             "state. Make it with `state._replace(...)` or `self.states(...)`."
         )
 
-    def spread(field: ArrayLike, like: ArrayLike = 0) -> Array:
-        shape = (len(probability), *jnp.shape(like))
+    def spread(given: ArrayLike, like: ArrayLike = 0) -> Array:
+        field, shape = jnp.asarray(given), (len(probability), *jnp.shape(like))
         if jnp.shape(field) not in (shape, shape[1:]):
             raise ModelError(
                 f"{type(problem).__name__}.outcomes gives {len(probability)} probabilities, so a "

@@ -62,7 +62,8 @@ class Space(Pytree):
         return math.prod(self.shape)
 
     def __call__(self, **fields: Any) -> Point:
-        """Make a point from its fields."""
+        """Make a point from its fields. A vector of length 0 may be left out."""
+        fields = {name: np.zeros(0, np.int32) for name, axis in self.layout if axis == ()} | fields
         if fields.keys() != set(self.names):
             raise ModelError(f"A point of {self} needs exactly {self.names}, not {tuple(fields)}.")
         return _point_type(self.names)(**{name: jnp.asarray(x) for name, x in fields.items()})
@@ -97,13 +98,13 @@ class Space(Pytree):
 
     def index(self, **fields: ArrayLike) -> Array:
         """The number of the nearest point. Arrays of fields give an array of numbers."""
-        indices, weights = self._checked_location(fields)
+        indices, weights, _ = self._checked_location(fields)
         return jnp.take_along_axis(indices, weights.argmax(-1)[..., None], -1)[..., 0]
 
     def interpolate(self, table: ArrayLike, **fields: ArrayLike) -> Array:
-        """Read a table with a number for each point on its last axis, multilinearly between grid points."""
-        indices, weights = self._checked_location(fields)
-        return (weights * jnp.asarray(table)[..., indices]).sum(-1)
+        """Read a table whose last axis runs over the points, multilinearly between grid points."""
+        indices, weights, inside = self._checked_location(fields)
+        return jnp.where(inside, (weights * jnp.asarray(table)[..., indices]).sum(-1), jnp.nan)
 
     def reshape(self, table: ArrayLike) -> Array:
         """Give a table with one entry for each point an array axis for each axis of the space."""
@@ -133,11 +134,11 @@ class Space(Pytree):
             inside &= place.inside
         return Location(indices, jnp.broadcast_to(weights, indices.shape), inside)
 
-    def _checked_location(self, fields: dict[str, ArrayLike]) -> tuple[Array, Array]:
-        indices, weights, inside = _locate(self, self(**fields))
-        if is_concrete(inside) and not inside.all():
+    def _checked_location(self, fields: dict[str, ArrayLike]) -> "Location":
+        location = _locate(self, self(**fields))
+        if is_concrete(location.inside) and not location.inside.all():
             raise ModelError(f"{describe(self(**fields))} is not in {self}.")
-        return indices, jnp.where(inside[..., None], weights, jnp.nan)
+        return location
 
     def _coordinates_of(self, point: Point) -> Iterator[Array]:
         for (name, axis), field in zip(self.layout, map(jnp.asarray, point), strict=True):
@@ -199,6 +200,8 @@ def describe(point: Point) -> str:
 
 
 def _on_range(axis: range, coordinate: Array) -> Location:
+    if coordinate.dtype == bool:
+        coordinate = coordinate.astype(jnp.int32)
     offset = jnp.round(coordinate).astype(jnp.int32) - axis.start
     position = jnp.clip(jax.lax.div(offset, np.int32(axis.step)), 0, len(axis) - 1)
     return Location(
@@ -231,6 +234,9 @@ def _point_type(names: tuple[str, ...]) -> Any:
 
 def _checked_grid(name: str, points: ArrayLike) -> Array:
     grid = jnp.asarray(points, float)
-    if grid.ndim != 1 or (is_concrete(grid) and not np.all(np.diff(np.asarray(grid)) > 0)):
+    sound = grid.ndim == 1
+    if sound and is_concrete(grid):
+        sound = bool(np.isfinite(known := np.asarray(grid)).all() and (np.diff(known) > 0).all())
+    if not sound:
         raise ModelError(f"Axis {name!r} must be a range or a strictly increasing list of numbers.")
     return grid

@@ -40,7 +40,7 @@ class Shock(Pytree):
         return contract("xn,zn->xz", values.reshape(-1, self.period), self.transitions).ravel()
 
     def rows(self, values: Array) -> tuple[Array, Array, Array]:
-        """For each post-decision state: its successors' values, their chances, and a value near them."""
+        """For each post-decision state: its successors' values and chances, and a nearby value."""
         table = values.reshape(-1, self.period)
         return table[:, None, :], self.transitions, table
 
@@ -79,7 +79,7 @@ class StagedMDP(Table):
     """States are pairs (x, z), where z counts up to `chance.period` and no action changes it."""
 
     moves: Array
-    """The x of the post-decision states, [X, Z, A, C], of size 1 on axes along which it is constant."""
+    """The x of the post-decision states, [X, Z, A, C], of size 1 on axes where it is constant."""
     shares: Array
     """The weights of those C states, in a shape that broadcasts likewise."""
     chance: Shock | Lottery
@@ -195,7 +195,25 @@ class ShockMDP(StagedMDP):
         self._set(
             moves=moves[..., None], shares=jnp.ones((1, 1, 1, 1)), chance=chance, rewards=rewards
         )
+        if is_concrete(moves, rewards, allowed):
+            self._check_moves(count, allowed)
         self._build(shape, rewards, discount, allowed, None)
+
+    def _check_moves(self, count: int, allowed: Array | None) -> None:
+        if 0 <= np.min(moves := np.asarray(self.moves)) <= np.max(moves) < count:
+            return
+        moves = np.asarray(self._flat(self.moves[..., 0]))
+        stray = ((moves < 0) | (moves >= count)) & (np.asarray(self.rewards) != -np.inf)
+        if (stray := stray if allowed is None else stray & np.asarray(allowed)).any():
+            state, action = np.argwhere(stray)[0]
+            raise ModelError(
+                f"The next x of state {state}, action {action} is {moves[state, action]}, but x "
+                f"runs from 0 to {count - 1}."
+            )
+
+    def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
+        if not tidy:  # A barred action may lead anywhere.
+            self._set(moves=jnp.clip(self.moves, 0, self.num_states // self.chance.period - 1))
 
     def _scan(self) -> tuple[Array, Array, Array]:
         total, lowest, _ = super()._scan()

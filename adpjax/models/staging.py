@@ -142,6 +142,10 @@ class LazyShockMDP(StagedMDP):
     def shape(self) -> tuple[int, int]:
         return self.size
 
+    @property
+    def dtype(self) -> jnp.dtype:
+        return self.discount.dtype
+
 
 @jax.jit(static_argnames=("clip", "store"))
 def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[str, Any], Array]:
@@ -172,6 +176,21 @@ def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[s
         "shares": jnp.where(jnp.isnan(shares), 0, shares),
     }
     return fields, score != 1
+
+
+def shock_chain_fields(problem: ShockProblem, actions: Array) -> dict[str, Array]:
+    """The same fields for the chain under `actions`, from those actions alone."""
+    states = problem.states
+    own = states.only(states.names[:-1])
+
+    def step(state: Point, action: Point) -> tuple[Any, Array]:
+        post, reward = problem.decide(state, action)
+        return own.locate(post[:-1]), jnp.asarray(reward, float)
+
+    place, rewards = jax.vmap(step)(states.points(), problem.actions.point(actions))
+    shape = own.size, states.shape[-1], 1, -1
+    moves, shares = place.indices.reshape(shape), place.weights.reshape(shape)
+    return {"rewards": rewards[:, None], "moves": moves, "shares": shares}
 
 
 def without_idle_corners(moves: Array, shares: Array) -> dict[str, Array]:

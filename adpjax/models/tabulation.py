@@ -72,6 +72,10 @@ def as_model(source: Model | Problem) -> Model:
 def follow(source: Model | Problem, actions: Array) -> Model:
     """The chain under `actions`, which for a problem needs no other action's rows."""
     source = source if isinstance(source, Model) else source.finite()
+    if isinstance(source, ShockProblem):
+        chance, _ = checked_shock(source.shock_transitions, source.states.shape[-1])
+        fields = staging.shock_chain_fields(source, actions) | discount_fields(source.discount, ())
+        return StagedMDP.assemble(None, **fields, chance=chance)
     if isinstance(source, Model | PostDecisionProblem):
         return as_model(source).follow(actions)
     recipe = Recipe(problem=source, clip=False, policy=actions)
