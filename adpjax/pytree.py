@@ -11,7 +11,7 @@ _STATIC_ANNOTATIONS = (int, bool, str, "int", "bool", "str")
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
-    """Mark a field as part of the structure: it is hashed, not traced, and a new value recompiles."""
+    """Mark a field as part of the structure: it is not traced, and a new value recompiles."""
     return dataclasses.field(default=default, metadata={"static": True})
 
 

@@ -90,7 +90,7 @@ def rows():
             "backup ms": 1e3 * ours,
             f"{peer} ms": 1e3 * theirs if theirs else "skipped",
             "time ratio": theirs and ours / theirs,
-            "share of copy bandwidth": f"{moved / ours / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s",
+            "share of copy speed": f"{moved / ours / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s",
         }
 
 

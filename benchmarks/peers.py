@@ -1,9 +1,10 @@
-"""QuantEcon and mdpsolver on a table, each method in a process of its own so that it can be cut off.
+"""QuantEcon and mdpsolver on a table, each method in its own process so that it can be cut off.
 
 Nothing here imports JAX, so the peers have the machine to themselves.
 """
 
 import importlib.util
+import itertools
 import multiprocessing
 import time
 from dataclasses import dataclass
@@ -51,7 +52,7 @@ def _mdpsolver(table, **options):
     ends = matrix.indptr.tolist()
 
     def nested(flat):
-        rows = [flat[start:end] for start, end in zip(ends, ends[1:], strict=False)]
+        rows = [flat[start:end] for start, end in itertools.pairwise(ends)]
         return [rows[state * actions : (state + 1) * actions] for state in range(states)]
 
     lists = {

@@ -60,6 +60,7 @@ OTHER_SHAPES = {
     "uneven rows, 20,000 x 5": uneven,
     "deterministic cycles, 20,000 x 2": lambda: on_a_ring([[1], [7]], [1.0], 20_000),
     "random walk, 5,000 x 2 x 2": lambda: on_a_ring([[-1, 1], [-2, 2]], [0.5, 0.5], 5000),
+    "drifting ring, 5,000 x 2 x 2": lambda: on_a_ring([[1, 2], [0, 3]], [0.9, 0.1], 5000),
     "tandem of 60, discount 0.9999": lambda: problems.tandem(60, discount=0.9999),
     "dense, 2,000 x 10": lambda: dense(2000, 10, 0.99),
     "dense car rental, 441 x 11": problems.car_rental,

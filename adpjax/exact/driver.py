@@ -4,6 +4,7 @@ A run is a series of rounds. A round is one compiled call, of a second or two, w
 a `Run`. Between rounds the values may get a new base, and the host may interrupt.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -27,6 +28,8 @@ class Settings(Pytree):
     method: ValueIteration
     limits: Limits
     temperature: Array | None = None
+    most_work: ArrayLike = math.inf
+    """In one round, where the host wants it shorter than usual."""
     history_length: int = 0
     title: str | None = static(None)
     """That of the progress bar, if there is to be one."""
@@ -60,7 +63,8 @@ def work_per_round(model: Model) -> float:
 
 def discounted_round(model: Model, settings: Settings, run: Run) -> Run:
     bellman = Bellman.around(run.base, model, settings.temperature)
-    return iterate(bellman, settings, run, Horizon.of(model), work_per_round(model))
+    most_work = jnp.minimum(work_per_round(model), settings.most_work)
+    return iterate(bellman, settings, run, Horizon.of(model), most_work)
 
 
 def iterate(

@@ -78,7 +78,7 @@ def episodic_round(model: Model, settings: Settings, state: Episodes) -> Episode
             state.rounds == 1, lambda _: ~ending_policy(model, loops)[1].all(), jnp.array(False)
         )
         trapped, gains = greedy_loops(bellman, x, sweeps)
-        if settings.method.seeks_ending_policy:
+        if settings.method.evaluates:
             # Values that are too high make a costly loop look best, and fall only by its cost at
             # each sweep. Values that are too low do no harm.
             run, sinking = state.run, trapped & state.tally.running

@@ -81,8 +81,8 @@ class ValueIteration(Pytree):
 
     needs_ending_policy = False
     """At discount 1, whether the first policy must be one that ends."""
-    seeks_ending_policy = False
-    """At discount 1, whether to push values down until the policy ends."""
+    evaluates = False
+    """Whether it aims at each policy's own values, so that any way to reach them will serve."""
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         return Decision(bellman.backup(x))
@@ -119,7 +119,7 @@ class ModifiedPolicyIteration(ValueIteration):
 class PolicyIteration(ValueIteration):
     """Each policy is evaluated in full, and an action is replaced only by a clearly better one."""
 
-    needs_ending_policy = seeks_ending_policy = True
+    needs_ending_policy = evaluates = True
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         scores = bellman.scores(x)
@@ -147,7 +147,7 @@ class PolicyIteration(ValueIteration):
 class Adaptive(ValueIteration):
     """Policy iteration that evaluates each policy only as well as it deserves."""
 
-    seeks_ending_policy = True
+    evaluates = True
 
     def decide(self, bellman: Bellman, x: Array, policy: Array, memory: Memory) -> Decision:
         # Far from any reward all actions tie, and news travels one state per backup unless the

@@ -44,7 +44,7 @@ class Journal:
             differs = np.abs(self._saved["fingerprint"] - self._fingerprint) > slack
             if differs.any():
                 raise self._checkpoints.refusal(
-                    f"the rewards, transitions or allowed actions of state {differs.argmax()} differ"
+                    f"the rewards or transitions of state {differs.argmax()} differ"
                 )
 
     def start_values(self, initial_values: Array | None) -> Any:

@@ -1,5 +1,6 @@
 """Taking a run from its start to a solution: round by round on the host, or in one traced loop."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 from jax import Array, lax
 
 from adpjax import progress
-from adpjax.exact import driver, episodic
+from adpjax.exact import driver, episodic, factoring
 from adpjax.exact.control import on_cpu, when
 from adpjax.exact.driver import Settings
 from adpjax.exact.loops import as_actions
@@ -45,8 +46,11 @@ def _run_from_host(
     )
     if journal:
         state = state._replace(run=journal.resumed(state.run)) if ends else journal.resumed(state)
+    most_work = math.inf if ends else factoring.first_chance(model, settings)
     while int(state.tally.status) == RUNNING:
-        state = _round(ends, model, settings, state)
+        state = _round(ends, model, settings.replace(most_work=most_work), state)
+        if most_work < math.inf and int(state.tally.status) == RUNNING:
+            state, most_work = factoring.shortcut(model, state, most_work)
         if journal:
             journal.note(state.run if ends else state)
     return _finish(ends, model, settings, state)

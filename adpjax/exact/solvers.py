@@ -123,6 +123,7 @@ def _solve(
         temperature = as_number("temperature", temperature, dtype, 0)
     if initial_values is not None:
         initial_values = frozen(as_values("initial_values", initial_values, model.num_states))
+    traced = is_traced(model, initial_values, frozen((method, tol, max_iterations, temperature)))
     limit = _MAX_ITERATIONS if max_iterations is None else max_iterations
     settings = Settings(
         method=method,
@@ -131,16 +132,12 @@ def _solve(
             as_number("max_iterations", limit, np.int32, 1),
         ),
         temperature=temperature,
-        history_length=_history_length(
-            max_iterations, model, tol, initial_values, frozen(temperature)
-        )
-        if history
-        else 0,
+        history_length=_history_length(max_iterations, traced) if history else 0,
         title=title if progress else None,
     )
     settings, journal = frozen(settings), None
     if checkpoint is not None:
-        if is_traced(model, settings, initial_values):
+        if traced:
             raise TypeError(
                 "A solve under `jit` or `vmap` is one device program, and cannot checkpoint."
             )
@@ -158,11 +155,9 @@ def _solve(
             model.discounted,
         )
         solution = solution.replace(values=values, probabilities=probabilities)
-    return (
-        _blanked(solution, solution.converged)
-        if throw and not is_concrete(solution.status)
-        else solution
-    )
+    if throw and not is_concrete(solution.status):
+        return _blanked(solution, solution.converged)
+    return solution
 
 
 def _trimmed(solution: Solution) -> History | None:
@@ -181,8 +176,8 @@ def _blanked(solution: Solution, sound: Array) -> Solution:
     )
 
 
-def _history_length(max_iterations: ArrayLike | None, *arguments: object) -> int:
-    if not is_traced(max_iterations, arguments):
+def _history_length(max_iterations: ArrayLike | None, traced: bool) -> int:
+    if not traced:
         return _MAX_ITERATIONS
     if max_iterations is not None and is_concrete(max_iterations):
         return min(int(max_iterations), _MAX_ITERATIONS)  # type: ignore[arg-type]

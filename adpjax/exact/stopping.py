@@ -27,6 +27,8 @@ class Tally(NamedTuple):
     bound: Array
     iterations: Array
     work: Array
+    changes: Array
+    """The number of actions that the last backup changed."""
     first_residual: Array
     blocked: Array
     """Whether rounding in `x` stands in the way, so that it is time for a new base."""
@@ -39,7 +41,15 @@ class Tally(NamedTuple):
     def blank(dtype: jnp.dtype) -> "Tally":
         zero, count = jnp.zeros((), dtype), jnp.int32(0)
         return Tally(
-            count + RUNNING, zero + jnp.inf, count, zero, zero, zero > 0, zero + jnp.nan, count
+            count + RUNNING,
+            zero + jnp.inf,
+            count,
+            zero,
+            count,
+            zero,
+            zero > 0,
+            zero + jnp.nan,
+            count,
         )
 
     @property
@@ -95,6 +105,7 @@ def judge(
         bound=jnp.where(finite, bound, jnp.inf),
         iterations=iterations,
         work=tally.work + 1,
+        changes=gauge.changes,
         first_residual=first_residual,
         blocked=final & (in_the_noise | only_blur_left),
         blurred_size=jnp.where(gauge.size <= gauge.blur, gauge.size, jnp.nan),
@@ -103,7 +114,7 @@ def judge(
 
 
 def size_of_values(largest: Array, first_residual: Array) -> Array:
-    """What the default tolerance is relative to. Values that tend to 0 need some other yardstick."""
+    """What the default tolerance is relative to. Values that tend to 0 need another yardstick."""
     return jnp.maximum(largest, jnp.finfo(largest.dtype).eps * first_residual)
 
 

@@ -86,7 +86,7 @@ class Model(Pytree):
         return self.depth
 
     def drift(self, values: Array) -> Drift:
-        """The expected change of value. Formed from differences, it is exact to many more digits."""
+        """The expected change of value. Formed from differences, it keeps many more digits."""
         return Drift(self.expect(values) - values[:, None], 2 * jnp.abs(values).max())
 
     def highest(self, values: Array) -> Array:

@@ -88,7 +88,7 @@ class SparseMDP(Table):
         """The probabilities as a CSR matrix, in the layout of `from_scipy`."""
         from scipy import sparse
 
-        states, actions, width = self.successors.shape
+        states, actions, _ = self.successors.shape
         parts = [(np.arange(states * actions), self.successors, self.probabilities)]
         if self.tail is not None:
             parts.append(
@@ -145,7 +145,7 @@ class SparseMDP(Table):
         return head + self.tail.successors.shape[1] + self.tail.most_per_row if self.tail else head
 
     def _fold(self, of_rows: Callable[[Array, Array, Array], Any], combine: str) -> Any:
-        """Apply `of_rows(successors, probabilities, states)` to heads and tail, and combine them."""
+        """Apply `of_rows(successors, probabilities, states)` to heads and tail, and combine."""
         states, actions, _ = self.successors.shape
         heads = of_rows(self.successors, self.probabilities, jnp.arange(states)[:, None, None])
         if (tail := self.tail) is None:

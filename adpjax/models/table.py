@@ -25,7 +25,7 @@ class Table(Model):
     """What rounding took from the discount: in float32, 0.02% of 1 - 0.9999."""
     terminal: Array | None  # type: ignore[assignment]
     ending: Array | None  # type: ignore[assignment]
-    """The chance, [S, A], that a step ends the episode. Probabilities are given that it does not."""
+    """The chance, [S, A], that a step ends the episode. Rows assume that it does not."""
     reward_error: Array  # type: ignore[assignment]
     spaces: tuple[Space, Space] | None  # type: ignore[assignment]
     discounted: bool
@@ -81,7 +81,7 @@ class Table(Model):
         return jnp.ones((1, 1)), jnp.zeros((1, 1)), jnp.zeros((1, 1), bool)
 
     def _weights(self) -> Array | None:
-        """The probabilities, in the shape that rewards per transition have, if they may be given."""
+        """The probabilities, in the shape of rewards per transition, if those may be given."""
         return None
 
     def row(self, state: ArrayLike, action: ArrayLike) -> tuple[Array, Array]:

@@ -1,6 +1,6 @@
 """ICU-Sepsis, a model of sepsis care estimated from patient records.
 
-The data are those of Choudhary, Gupta and Thomas (2024), in their MIT-licensed `icu-sepsis` package.
+The data are by Choudhary, Gupta and Thomas (2024), from their MIT-licensed `icu-sepsis` package.
 """
 
 import importlib.util

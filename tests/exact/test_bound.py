@@ -6,7 +6,7 @@ import pytest
 import adpjax as adp
 from tests.support import METHODS, dense, error_of, exact_values, random_table, rectangular
 
-SEEDS = range(int(__import__("os").environ.get("N", 40)))
+SEEDS = range(40)
 
 
 def slack(truth):

@@ -87,7 +87,7 @@ def test_policy_iteration_stops_among_equally_good_routes(dtype):
 def test_a_run_that_is_cut_short(dtype):
     successors = np.minimum(np.arange(500) + 1, 499)[:, None, None]
     model = adp.SparseMDP(successors, np.ones((500, 1, 1)), np.arange(500) == 499, 0.999)
-    with pytest.raises(adp.SolveError, match="After 100 iterations.*max_iterations"):
+    with pytest.raises(adp.SolveError, match=r"After 100 iterations.*max_iterations"):
         adp.value_iteration(model, max_iterations=100)
     solution = adp.value_iteration(model, max_iterations=100, throw=False)
     assert not solution.converged
@@ -155,13 +155,15 @@ def test_a_model_does_not_change_with_the_callers_arrays():
 @every_method
 def test_starting_at_the_solution(method, dtype):
     model = adp.problems.gridworld()
-    assert method(model, initial_values=method(model).values).iterations == 1
+    values = method(model).values
+    assert method(model, initial_values=values).iterations == 1
+    assert not values.is_deleted()
 
 
 @every_method
 def test_a_tolerance_beyond_float32(method):
     model = adp.problems.gridworld()
-    with pytest.raises(adp.SolveError, match="needs float64.*jax_enable_x64"):
+    with pytest.raises(adp.SolveError, match=r"needs float64.*jax_enable_x64"):
         method(model, tol=1e-12)
     solution = method(model, tol=1e-12, throw=False)
     assert solution.iterations < 2 * method(model).iterations

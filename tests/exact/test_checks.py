@@ -76,7 +76,7 @@ def test_a_bad_entry_far_along_a_long_row():
     matrix = sparse.lil_array(sparse.eye_array(200))
     matrix[7] = np.full(200, 1 / 200)
     matrix[7, 150] = -0.25
-    with pytest.raises(adp.ModelError, match="state 7, action 0 leads to state 150 is -0.25"):
+    with pytest.raises(adp.ModelError, match=r"state 7, action 0 leads to state 150 is -0.25"):
         adp.SparseMDP.from_scipy(matrix, np.zeros(200), 0.9)
 
 

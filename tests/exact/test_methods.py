@@ -110,3 +110,14 @@ def test_a_model_class_of_ones_own(method, x64):
     assert (
         error_of(solution, exact_values(transitions, rewards, 0.9)) <= solution.error_bound < 1e-8
     )
+
+
+def test_a_long_chain_that_mixes_slowly_is_factored(dtype):
+    successors = (np.arange(3000)[:, None, None] + np.array([[1, 2], [0, 3]])) % 3000
+    rewards = np.random.default_rng(0).random((3000, 2))
+    chances = np.broadcast_to([0.875, 0.125], successors.shape)
+    solution = adp.solve(adp.SparseMDP(successors, chances, rewards, 0.9999))
+    values = np.asarray(solution.values, float)
+    backup = (rewards + 0.9999 * (chances * values[successors]).sum(-1)).max(1)
+    assert_allclose(backup, values, rtol=4 * np.finfo(dtype).eps + 1e-13)
+    assert solution.work < 20_000

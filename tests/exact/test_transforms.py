@@ -16,7 +16,9 @@ from tests.support import METHODS, dense, exact_values, padded, random_table, re
 
 @pytest.mark.parametrize("kind", [dense, rectangular])
 def test_every_argument_can_be_batched(kind, x64):
-    tables = [random_table(seed) for seed in range(6)] + [random_table(2, discount=1.0)]
+    tables = [random_table(seed) for seed in range(6)]
+    episodic = {"discount": np.float64(1), "terminal": np.arange(6) == 0}
+    tables.append(tables[0] | episodic | {"transitions": np.full((6, 3, 6), 1 / 6)})
     batch = jax.tree.map(lambda *fields: np.stack(fields), *tables)
     solutions = jax.jit(jax.vmap(lambda table: adp.solve(kind(**table))))(batch)
     for values, table in zip(solutions.values, tables, strict=True):
