@@ -75,9 +75,12 @@ def is_concrete(*trees: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+_constant = jax.jit(lambda: 0)
+
+
 def is_traced(*trees: Any) -> bool:
     """Whether a computation on these values would be traced. Under `jit` even constants are."""
-    return not is_concrete(trees, jax.lax.convert_element_type(0, "int32"))
+    return not is_concrete(trees, _constant())
 
 
 def frozen(tree: T) -> T:

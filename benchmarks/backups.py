@@ -1,5 +1,6 @@
 """One backup, beside a hand-written kernel and the speed at which the device copies memory."""
 
+import functools
 import importlib.util
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import adpjax as adp
+from adpjax.models.kernels import best
 from benchmarks import tables
 from benchmarks.measuring import accelerated, report, warm
 
@@ -75,11 +77,14 @@ def rows():
     copy_once()
     bandwidth = 2 * buffers[0].nbytes / warm(copy_once, 0.5)
     backup = jax.jit(lambda model, values: adp.q_values(model, values).max(1))
+    fused = jax.jit(lambda model, values: best(adp.q_values(model, values))[0])
     for name, build in models.items():
         model = build()
         values = jax.random.uniform(tables.key(), (model.num_states,))
         result = backup(model, values)
-        ours, theirs = warm(lambda: backup(model, values), 0.5), None  # noqa: B023
+        np.testing.assert_allclose(fused(model, values), result)
+        ours, plain = (warm(functools.partial(f, model, values), 0.5) for f in (fused, backup))
+        theirs = None
         if isinstance(model, adp.SparseMDP) and importlib.util.find_spec(peer):
             other = peer_backup(model, values)
             np.testing.assert_allclose(other().get() if accelerated() else other(), result, 1e-9)
@@ -89,7 +94,9 @@ def rows():
             "table": name,
             "backup ms": 1e3 * ours,
             f"{peer} ms": 1e3 * theirs if theirs else "skipped",
-            "time ratio": theirs and ours / theirs,
+            "ratio": theirs and ours / theirs,
+            "q_values().max(1) ms": 1e3 * plain,
+            "its ratio": theirs and plain / theirs,
             "share of copy speed": f"{moved / ours / bandwidth:.0%} of {bandwidth / 1e9:.0f} GB/s",
         }
 

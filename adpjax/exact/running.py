@@ -47,9 +47,11 @@ def _run_from_host(
     if journal:
         state = state._replace(run=journal.resumed(state.run)) if ends else journal.resumed(state)
     most_work = math.inf if ends else factoring.first_chance(model, settings)
-    while int(state.tally.status) == RUNNING:
+    running = True
+    while running:
         state = _round(ends, model, settings.replace(most_work=most_work), state)
-        if most_work < math.inf and int(state.tally.status) == RUNNING:
+        running = int(state.tally.status) == RUNNING
+        if running and most_work < math.inf:
             state, most_work = factoring.shortcut(model, state, most_work)
         if journal:
             journal.note(state.run if ends else state)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from adpjax.models import checks
 from adpjax.models.kernels import contract, pick, row_max, row_sums, sum_depth
 from adpjax.models.model import Drift, Mixture, Model
-from adpjax.models.table import Table, row_scale
+from adpjax.models.table import Table
 from adpjax.status import ModelError
 
 
@@ -96,8 +96,8 @@ class DenseMDP(Table):
             probabilities = _cleaned(probabilities, scale) * scale
         return jnp.arange(len(probabilities)), probabilities
 
-    def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
-        self._set(scale=jax.jit(row_scale)(rows))
+    def _normalise(self, scale: Array, tidy: bool) -> None:
+        self._set(scale=scale)
 
 
 class _MixedTable(Mixture):

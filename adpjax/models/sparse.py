@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from adpjax.models import checks, ragged
 from adpjax.models.kernels import index_type, pick, row_max, row_sum, sum_depth, take, unsigned
 from adpjax.models.model import Drift, Model, cancellation, weighted_drift
-from adpjax.models.table import Table, row_scale
+from adpjax.models.table import Table
 from adpjax.status import ModelError
 
 
@@ -187,9 +187,9 @@ class SparseMDP(Table):
         more_to, more_p = self.tail.of_row(state * self.successors.shape[1] + action)
         return jnp.append(to, more_to), jnp.append(p, more_p)
 
-    def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
+    def _normalise(self, scale: Array, tidy: bool) -> None:
         if not tidy:
-            self._set(**_normalised(self.successors, self.probabilities, self.tail, rows))
+            self._set(**_normalised(self.successors, self.probabilities, self.tail, scale))
         self._set(**_narrowed(self.successors, self.tail))
 
 
@@ -203,10 +203,8 @@ def _narrowed(successors: Array, tail: ragged.Tail | None) -> dict[str, Any]:
 
 @jax.jit
 def _normalised(
-    successors: Array, probabilities: Array, tail: ragged.Tail | None, rows: checks.Rows
+    successors: Array, probabilities: Array, tail: ragged.Tail | None, scale: Array
 ) -> dict[str, Any]:
-    scale = row_scale(rows)
-
     def clean(to: Array, p: Array, scale: Array) -> dict[str, Any]:
         live = scale[..., None] != 0
         return {

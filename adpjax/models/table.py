@@ -1,6 +1,6 @@
 """What dense and sparse tables share: their arguments, and how they are checked and stored."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from adpjax.models import checks
-from adpjax.models.kernels import row_sums
+from adpjax.models.kernels import largest, row_sums
 from adpjax.models.model import Drift, Model, cancellation, for_actions
 from adpjax.models.space import Space
 from adpjax.pytree import is_concrete
@@ -88,7 +88,7 @@ class Table(Model):
         """One row's successors and probabilities."""
         raise NotImplementedError
 
-    def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
+    def _normalise(self, scale: Array, tidy: bool) -> None:
         """Make live rows sum to 1 and the others harmless. `tidy` says that they already do."""
 
     def _build(
@@ -113,15 +113,14 @@ class Table(Model):
             **discount_fields(discount, shape),
         )
         allowed = _optional_flags("allowed", allowed, shape)
-        rows, stored_rewards, reward_error, faulty, tidy = _inspect(self, allowed, shape)
-        if is_concrete(faulty) and faulty:
-            rows, table = jax.lax.stop_gradient((rows, self))
-            raise checks.explain(rows, table.row)
+        found = _inspect(self, allowed, shape)
+        if is_concrete(found.faulty) and found.faulty:
+            table = jax.lax.stop_gradient(self)
+            raise checks.explain(_summary(table, allowed, shape)[0], table.row)
+        self._set(rewards=found.rewards, reward_error=found.reward_error)
         # Transitions that are being differentiated are normalised even if they need not be, so
         # that the derivative is that of the model as it would be built.
-        untouched = is_concrete(tidy, weights) and bool(tidy)
-        self._set(rewards=stored_rewards, reward_error=reward_error)
-        self._normalise(rows, untouched)
+        self._normalise(found.scale, is_concrete(found.tidy, weights) and bool(found.tidy))
 
     def _chosen(self, actions: Array) -> dict[str, Array]:
         """The shared fields of the chain for `follow`."""
@@ -155,10 +154,33 @@ def _optional_flags(name: str, value: ArrayLike | None, shape: tuple[int, ...]) 
     return None if value is None else checks.as_array(name, value, bool, shape)
 
 
+class _Findings(NamedTuple):
+    rewards: Array
+    reward_error: Array
+    scale: Array
+    """What to multiply each row by: 1 / total if it is live, else 0."""
+    faulty: Array
+    tidy: Array
+
+
 @jax.jit(static_argnames="shape")
-def _inspect(
-    table: Table, allowed: Array | None, shape: tuple[int, int]
-) -> tuple[checks.Rows, Array, Array, Array, Array]:
+def _inspect(table: Table, allowed: Array | None, shape: tuple[int, int]) -> _Findings:
+    rows, rewards, size = _summary(table, allowed, shape)
+    error = jnp.zeros(()) if size is None else cancellation(rewards, size, table.drift_depth)
+    near_one = jnp.abs(rows.total - 1) <= table.drift_depth * jnp.finfo(rewards.dtype).eps / 2
+    tidy = (
+        jnp.where(rows.live, near_one, jnp.isfinite(rows.total)) & (rows.lowest >= 0) & ~rows.stray
+    )
+    worst = largest(jnp.where(checks.faulty_rows(rows), 2, ~tidy).astype(jnp.int8))
+    scale = jnp.where(rows.live, 1 / jnp.where(rows.live, rows.total, 1), 0)
+    # Under `jit` nothing can be raised. NaN rewards carry the fault to whatever uses the model.
+    return _Findings(jnp.where(worst == 2, jnp.nan, rewards), error, scale, worst == 2, worst == 0)
+
+
+def _summary(
+    table: Table, allowed: Array | None, shape: tuple[int, ...]
+) -> tuple[checks.Rows, Array, Array | None]:
+    """The rows, the expected rewards and, if those are averages, the mean size of their terms."""
     total, lowest, stray = table._scan()
     rewards, size = table.rewards, None
     if rewards.ndim == 3:
@@ -167,12 +189,7 @@ def _inspect(
     rows, rewards = summarise(
         total, lowest, stray, rewards, table.discount, allowed, table.terminal
     )
-    error = jnp.zeros(()) if size is None else cancellation(rewards, size, table.drift_depth)
-    faulty = checks.faulty_rows(rows).any()
-    near_one = jnp.abs(total - 1) <= table.drift_depth * jnp.finfo(total.dtype).eps / 2
-    tidy = (jnp.where(rows.live, near_one, jnp.isfinite(total)) & (lowest >= 0) & ~stray).all()
-    # Under `jit` nothing can be raised. NaN rewards carry the fault to whatever uses the model.
-    return rows, jnp.where(faulty, jnp.nan, rewards), error, faulty, tidy
+    return rows, rewards, size
 
 
 def expected_rewards(rewards: Array, weights: Any, total: Array) -> tuple[Array, Array]:
@@ -199,8 +216,3 @@ def summarise(
     closed = ~open_.any(1, keepdims=True)
     rows = checks.Rows(total, lowest, stray, rewards, discount, open_ & ~ended, closed & ~ended)
     return rows, jnp.where(open_ | closed, jnp.where(ended, 0, rewards), -jnp.inf)
-
-
-def row_scale(rows: checks.Rows) -> Array:
-    """What to multiply each row by: 1 / total if it is live, else 0."""
-    return jnp.where(rows.live, 1 / jnp.where(rows.live, rows.total, 1), 0)
