@@ -1,5 +1,6 @@
 """Gymnax environments as problems."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -36,7 +37,7 @@ def from_gymnax(
             "problem in, or trace single fields with `params.replace(...)`."
         )
     kind: type[GymnaxProblem] = ObservedGymnaxProblem
-    if _state_shows_observation(env, params):
+    if _state_shows_observation(env):
         kind = BoundedGymnaxProblem if _state_is_bounded(env) else GymnaxProblem
     return kind(
         discount=discount,
@@ -139,19 +140,25 @@ def _controls(space: Any, actions: ArrayLike | None) -> Array:
     return grid.reshape(len(grid), *space.shape)
 
 
-def _state_shows_observation(env: Any, params: Any) -> bool:
-    """Whether the environment can observe a state with neither a key nor the last action."""
+@functools.lru_cache(maxsize=32)
+def _state_shows_observation(env: Any) -> bool:
+    """Whether a step's observation follows from its new state, without a key or the action."""
     if not isinstance(env, Environment):
         return False
 
-    def observe() -> Any:
-        return env.observe(None, env.reset(jax.random.key(0), params)[1], object(), params)
+    def agrees() -> Array:
+        key, params = jax.random.key(0), env.default_params
+        action = env.action_space(params).sample(key)
+        seen, state, *_ = env.step_env(key, env.reset(key, params)[1], action, params)
+        return jnp.allclose(
+            _one_array(seen), _one_array(env.observe(None, state, object(), params))
+        )
 
     try:
-        jax.eval_shape(observe)
+        trial = jax.jit(agrees).lower()
     except (TypeError, ValueError, AttributeError, IndexError, NotImplementedError):
         return False
-    return True
+    return bool(trial.compile()())
 
 
 def _state_is_bounded(env: Any) -> bool:

@@ -38,7 +38,7 @@ CELLS = np.arange(5.0)[:, None]
 
 
 def one_hot(cell):
-    return jax.nn.one_hot(cell[0], 5)
+    return cell == jnp.arange(5)
 
 
 def corridor_q(discount=0.9):

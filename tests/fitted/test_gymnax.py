@@ -38,6 +38,14 @@ def test_wrappers_apply():
     assert data.next_observations.shape == (20, 50)
 
 
+def test_an_observation_that_lags_its_state_is_kept():
+    env, params = gymnax.make("MemoryChain-bsuite")
+    problem = jax.jit(lambda discount: adp.from_gymnax(env, params, discount))(0.9)
+    state = problem.initial(KEY)
+    moved = problem.sample(KEY, state, problem.actions.point(0)).next_state
+    np.testing.assert_array_equal(problem.observe(moved), env.step(KEY, state.state, 0, params)[0])
+
+
 def test_continuous_actions_go_on_a_grid(dtype):
     env, params = gymnax.make("Pendulum-v1")
     with pytest.raises(adp.ModelError, match="continuous"):
