@@ -11,6 +11,7 @@ from gymnax.environments.environment import Environment
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.io import gymnax_spaces
 from adpjax.models.problem import Outcome, Problem, State
 from adpjax.models.space import Point, Space
 from adpjax.pytree import is_concrete, static
@@ -21,7 +22,12 @@ _UNBOUNDED = 1e30
 
 
 def from_gymnax(
-    env: Any, params: Any, discount: ArrayLike, *, actions: ArrayLike | None = None
+    env: Any,
+    params: Any,
+    discount: ArrayLike,
+    *,
+    actions: ArrayLike | None = None,
+    states: Space | None = None,
 ) -> "GymnaxProblem":
     """Make a problem of a gymnax environment, wrapped or not.
 
@@ -29,6 +35,9 @@ def from_gymnax(
     row, or says how many to spread evenly along each axis. The problem's states are the
     environment's own, except that they become `Observed` pairs where the observation does not
     follow from the state, as under a wrapper.
+
+    Exact solvers know the states of FourRooms, DeepSea and Catch. For another environment whose
+    steps involve no chance, give them `states`: a grid with an axis for each field of its state.
     """
     params = env.default_params if params is None else params
     if not is_concrete(params.max_steps_in_episode):
@@ -45,6 +54,7 @@ def from_gymnax(
         params=params,
         controls=_controls(env.action_space(params), actions),
         episode_steps=int(params.max_steps_in_episode),
+        space=gymnax_spaces.space_for(env, params, states),
     )
 
 
@@ -55,6 +65,8 @@ class GymnaxProblem(Problem):
     params: Any
     controls: Array
     episode_steps: int
+    space: Space | None = None
+    """The states that exact solvers enumerate."""
 
     @property
     def actions(self) -> Space:
@@ -74,6 +86,9 @@ class GymnaxProblem(Problem):
 
     def observe(self, state: State) -> Array:
         return _one_array(self.env.observe(None, state, None, self.params))
+
+    def finite(self) -> Problem:
+        return gymnax_spaces.on_space(self)
 
     def __repr__(self) -> str:
         return f"{self.env.name} with {self.controls.shape[0]} actions, discount {self.discount}"

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import ndtr
 from jax.typing import ArrayLike
@@ -27,7 +28,7 @@ def tauchen(
 
 
 def rouwenhorst(count: int, rho: ArrayLike, sigma: ArrayLike, mean: ArrayLike = 0.0) -> MarkovChain:
-    """A chain with exactly the process's mean, variance and autocorrelation. Best for rho near 1."""
+    """A chain with the process's exact mean, variance and autocorrelation. Best for rho near 1."""
     _check(count, rho, sigma)
     return _rouwenhorst(count, rho, sigma, mean)
 
@@ -58,7 +59,7 @@ def _spread(count: int, rho: Array, sigma: Array) -> Array:
 
 
 def _check(count: int, rho: ArrayLike, sigma: ArrayLike) -> None:
-    if count < 2 or (is_concrete(rho, sigma) and not (abs(rho) < 1 and sigma > 0)):  # type: ignore[operator, arg-type]
+    if count < 2 or (is_concrete(rho, sigma) and not (np.abs(rho) < 1 and np.greater(sigma, 0))):
         raise ModelError(
             f"A chain needs count >= 2, abs(rho) < 1 and sigma > 0, not {count}, {rho} and {sigma}."
         )

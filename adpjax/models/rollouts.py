@@ -111,7 +111,10 @@ def as_rule(policy: Policy, problem: Problem) -> Rule:
         return Partial(type(policy).decide, policy)
     if callable(policy):
         return Partial(_call, policy if isinstance(policy, Partial) else Partial(policy))
-    states = problem.table.num_states if isinstance(problem, TableProblem) else problem.states.size
+    if isinstance(problem, TableProblem):
+        states = problem.table.num_states
+    else:
+        states = problem.finite().states.size
     table, shape = jnp.asarray(policy), (states, problem.actions.size)
     if table.shape not in (shape, shape[:1]):
         raise ModelError(f"A policy array needs shape {shape[:1]} or {shape}, not {table.shape}.")
@@ -238,7 +241,8 @@ def _call(function: Partial, key: Array, problem: Problem, state: State) -> Arra
 
 
 def _look_up(table: Array, key: Array, problem: Problem, state: State) -> Array:
-    row = table[
-        state if isinstance(problem, TableProblem) else problem.states.index(**state._asdict())
-    ]
+    if not isinstance(problem, TableProblem):
+        space = problem.finite().states
+        state = space.index(**{name: getattr(state, name) for name in space.names})
+    row = table[state]
     return jax.random.categorical(key, jnp.log(row)) if table.ndim == 2 else row
