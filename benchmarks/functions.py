@@ -1,6 +1,6 @@
 """Time problems written as functions, beside mdpax and hand-written JAX.
 
-    python -m benchmarks.functions [inventory4 inventory5 millions savings gradients]
+    python -m benchmarks.functions [savings millions gradients inventory4 inventory5 solvers]
 
 Each contender runs in a new process, in float64. Imports are not timed. The first call includes
 building and compiling, and later calls include building.
@@ -20,6 +20,7 @@ import numpy as np
 
 import adpjax as adp
 from benchmarks import savings_by_hand
+from benchmarks.measuring import warm
 
 TOL = 1e-6
 MDPAX_LOSS = 1e-4
@@ -41,7 +42,7 @@ def timed(function):
 
 
 def fastest(function, repeats=5):
-    return min(timed(function)[0] for _ in range(repeats))
+    return warm(function, budget=10, most=repeats)
 
 
 def alone(function, *arguments):
@@ -118,7 +119,7 @@ def mdpax_inventory(life, oldest_first, name, options):
     setting_up, solver = timed(start)
     first, policy = timed(lambda: solver.solve().policy)
     times = {"first": setting_up + first}
-    if life < 5:
+    if life < 5 and name == "PolicyIteration":
 
         def again():
             solver._initialize_solver_state_elements()  # Or it would start from its own answer.
@@ -151,7 +152,7 @@ def inventory(life, solvers, issuing=(False, True)):
                 peers.append(times)
             else:
                 print(f"    left out: its policy loses {loss:.2g}")
-        best = {key: min(times[key] for times in peers) for key in peers[0]}
+        best = {key: min(times.get(key, np.inf) for times in peers) for key in peers[0]}
         borrowed, same_values = alone(borrowed_inventory, life, oldest_first, repeats)
         np.testing.assert_allclose(same_values, values, rtol=0, atol=2 * TOL)
         report("adpjax", ours, best)
@@ -218,26 +219,26 @@ def savings():
 
 
 def gradient_cost(name):
-    problems, options = adp.problems, {"tol": TOL}
+    problems, options, table = adp.problems, {"tol": TOL}, None
     if name == "bus engine":
         start, options = 10.0, options | {"temperature": 1}
-        make = lambda x: problems.BusEngine(replacement_cost=x)  # noqa: E731
+        make = lambda x, _: problems.BusEngine(replacement_cost=x)  # noqa: E731
     elif name == "savings":
-        start, make = 0.01, lambda x: problems.Savings(interest=x)
+        start, make = 0.01, lambda x, _: problems.Savings(interest=x)
     elif name == "inventory, m = 4":
-        start, make = 5.0, lambda x: problems.PerishableInventory(life=4, shortage_cost=x)
+        start, make = 5.0, lambda x, _: problems.PerishableInventory(life=4, shortage_cost=x)
     else:
         table = problems.garnet(jax.random.key(0)) if name == "garnet" else problems.tandem()
-        start, make = 1.0, lambda x: table.replace(rewards=x * table.rewards)
+        start, make = 1.0, lambda x, table: table.replace(rewards=x * table.rewards)
 
-    def mean_value(x):
-        return adp.solve(make(x), **options).values.mean()
+    def mean_value(x, table):
+        return adp.solve(make(x, table), **options).values.mean()
 
     solve, gradient = jax.jit(mean_value), jax.jit(jax.value_and_grad(mean_value))
     step = 1e-4 * start
-    slope = (solve(start + step) - solve(start - step)) / (2 * step)
-    np.testing.assert_allclose(gradient(start)[1], slope, rtol=1e-2)
-    return fastest(lambda: solve(start), 3), fastest(lambda: gradient(start), 3)
+    slope = (solve(start + step, table) - solve(start - step, table)) / (2 * step)
+    np.testing.assert_allclose(gradient(start, table)[1], slope, rtol=1e-2)
+    return fastest(lambda: solve(start, table), 3), fastest(lambda: gradient(start, table), 3)
 
 
 def gradients():
@@ -247,12 +248,14 @@ def gradients():
         print(f"  {name:<18} {solve:8.4f} s {both:8.4f} s {both / solve:5.2f}x", flush=True)
 
 
+# A new process inherits its parent's peak memory, so the parts that report it come first.
 PARTS = {
-    "inventory4": lambda: inventory(4, MDPAX_SOLVERS),
-    "inventory5": lambda: inventory(5, MDPAX_SOLVERS[:1]),
-    "millions": millions,
     "savings": savings,
+    "millions": millions,
     "gradients": gradients,
+    "inventory4": lambda: inventory(4, MDPAX_SOLVERS[:2]),
+    "inventory5": lambda: inventory(5, MDPAX_SOLVERS[:1]),
+    "solvers": lambda: inventory(4, MDPAX_SOLVERS[2:], issuing=[True]),
 }
 
 

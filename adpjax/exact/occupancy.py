@@ -62,7 +62,7 @@ def _prepared(model: Model, policy: ArrayLike, start: ArrayLike | None) -> tuple
     count = model.num_states
     if start is None:
         start = jnp.full(count, 1 / count)
-    elif jnp.ndim(start) == 0:
+    elif checks.as_array("start", start, float).ndim == 0:
         start = jnp.arange(count) == start
     start, faulty = checks.normalised(checks.as_array("start", start, float, (count,)))
     if is_concrete(faulty) and faulty:

@@ -1,5 +1,6 @@
 """A chain's linear system and its transpose, solved to full accuracy."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -10,8 +11,10 @@ from jax.typing import ArrayLike
 from adpjax.exact import linear
 from adpjax.models.kernels import largest, reduce_each
 from adpjax.models.model import Model, rounding
+from adpjax.models.sparse import SparseMDP
 
 _MOST_SWEEPS = 2**22
+_FEWEST_COMPACTED = 4096
 _ACCURACY = 1e-9
 """The residual to reach in float64, as a share of the right-hand side."""
 
@@ -40,6 +43,46 @@ class Transposed(linear.System):
         """The missing mass is known. It is spread like the mass that there is."""
         mass = jnp.abs(y) + jnp.abs(residual)
         return residual.sum() * mass / jnp.maximum(mass.sum(), jnp.finfo(y.dtype).tiny)
+
+
+class _Compacted(Transposed):
+    """Scattering is slow, so runs of equal successors in wide rows are first added up."""
+
+    successors: Array
+    weights: Array
+    """[K, S], of which only the first `width` are in use."""
+    width: Array
+
+    def step(self, y: Array) -> Array:
+        mass = self.discounts[:, 0] * y
+
+        def scatter(k: Array, total: Array) -> Array:
+            return total.at[self.successors[k]].add(
+                self.weights[k] * mass, mode="promise_in_bounds"
+            )
+
+        return lax.fori_loop(jnp.int32(0), self.width, scatter, jnp.zeros_like(y))
+
+
+def _transposed(system: linear.System) -> Transposed:
+    chain = system.chain
+    is_narrow = chain.num_states < _FEWEST_COMPACTED or chain.entries <= 32 * chain.num_states
+    if is_narrow or not isinstance(chain, SparseMDP) or chain.tail is not None:
+        return Transposed(chain).replace(discounts=system.discounts)
+    to, weights = chain.successors[:, 0].T, chain.probabilities[:, 0].T
+
+    def count_run(last: tuple[Array, Array], to: Array) -> tuple[tuple[Array, Array], Array]:
+        run = last[1] + (to != last[0])
+        return (to, run), run
+
+    (_, last), runs = lax.scan(count_run, (to[0], jnp.zeros(chain.num_states, jnp.int32)), to)
+    places = runs, jnp.arange(chain.num_states, dtype=jnp.int32)
+    return _Compacted(
+        **vars(system),
+        successors=to.at[places].set(to),
+        weights=jnp.zeros_like(weights).at[places].add(weights),
+        width=last.max() + 1,
+    )
 
 
 class _Refinement(NamedTuple):
@@ -93,14 +136,15 @@ def solve_linear(system: linear.System, rhs: Array, transposed: bool = False) ->
     step = jax.linearize(system.step, jnp.zeros_like(rhs))[1]
     fixed = lax.stop_gradient(system)
     fixed = fixed.replace(chain=fixed.chain.for_sweeps(rhs.dtype))
-    systems = [fixed, Transposed(fixed.chain).replace(discounts=fixed.discounts)]
-    if transposed:
-        systems.reverse()
+
+    def solver(transposed: bool) -> Callable[[object, Array], Array]:
+        return lambda _, rhs: solve_fully(_transposed(fixed) if transposed else fixed, rhs)
+
     return lax.custom_linear_solve(
         lambda x: x - (jax.linear_transpose(step, x)(x)[0] if transposed else step(x)),
         rhs,
-        solve=lambda _, rhs: solve_fully(systems[0], rhs),
-        transpose_solve=lambda _, rhs: solve_fully(systems[1], rhs),
+        solve=solver(transposed),
+        transpose_solve=solver(not transposed),
     )
 
 

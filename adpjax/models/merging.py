@@ -15,6 +15,7 @@ from adpjax.models.shifted import ShiftedMDP
 from adpjax.models.sparse import SparseMDP
 from adpjax.models.table import Table
 
+_CHUNKS_PER_CALL = 16
 _FEWEST_SHIFTED = 2**22
 """Looking for shifts costs a compilation, which a table with fewer entries would not repay."""
 
@@ -52,9 +53,9 @@ def _sparse(recipe: Recipe, room: float) -> Stored | None:
 
 def _shifted(recipe: Recipe, room: float) -> Stored | None:
     """The table, if in every state each action shifts the same row by the same amount."""
-    count, actions, outcomes = recipe.shape
+    count, length = recipe.shape[0], chunk_length(recipe.shape)
     surveys, matrices, width, shifts = [], [], 1, None
-    length = chunk_length((count, -(-actions // 4), outcomes))
+    length *= min(_CHUNKS_PER_CALL, -(-count // length))
     for survey, rows, own_shifts, alike in _chunks(_survey_shifts, recipe, length):
         shifts = own_shifts[0] if shifts is None else shifts
         if not (alike.all() and (own_shifts == shifts).all()):
@@ -85,14 +86,20 @@ _survey = jax.jit(Recipe.survey)
 @jax.jit
 def _survey_shifts(recipe: Recipe, states: Array) -> tuple[Survey, Rows, Array, Array]:
     """The first action's rows, each action's shift, and whether that is all that differs."""
-    survey, (successors, weights) = recipe.raw_survey(states)
-    first = Rows(successors[:, :1], weights[:, :1])
-    moved = successors - first.successors
-    same = weights == first.weights
-    low, high, alike = reduce_each(
-        (moved, moved, same), (jax.lax.min, jax.lax.max, jnp.logical_and), (2**31 - 1, -(2**31), 1)
-    )
-    return survey, first, low, alike & (low == high)
+
+    def of_chunk(states: Array) -> tuple[Survey, Rows, Array, Array]:
+        survey, (successors, weights) = recipe.raw_survey(states)
+        first = Rows(successors[:, :1], weights[:, :1])
+        moved = successors - first.successors
+        low, high, alike = reduce_each(
+            (moved, moved, weights == first.weights),
+            (jax.lax.min, jax.lax.max, jnp.logical_and),
+            (2**31 - 1, -(2**31), 1),
+        )
+        return survey, first, low, alike & (low == high)
+
+    found = jax.lax.map(of_chunk, states.reshape(-1, chunk_length(recipe.shape)))
+    return jax.tree.map(lambda x: x.reshape(len(states), *x.shape[2:]), found)
 
 
 def _chunks(function: Callable[[Recipe, Any], Any], recipe: Recipe, length: int) -> Iterator[Any]:

@@ -21,7 +21,8 @@ from adpjax.status import ModelError
 
 T = TypeVar("T")
 
-ENTRIES_PER_CHUNK = 2**19
+ENTRIES_PER_CHUNK = 2**17
+"""Few enough for a rule's intermediate arrays to stay in the cache."""
 
 
 class Rows(NamedTuple):

@@ -113,6 +113,14 @@ def test_distributions(form):
     assert_allclose(adp.stationary_distribution(model, policy), shares, atol=1e-8)
 
 
+def test_occupancy_of_wide_rows_with_repeated_successors():
+    rng = np.random.default_rng(0)
+    successors = np.sort(rng.integers(8, size=(4096, 1, 40))) * 500
+    model = adp.SparseMDP(successors, np.full(successors.shape, 1 / 40), 0.0, 0.9)
+    visits = np.asarray(adp.occupancy(model, np.zeros(4096, int)))
+    assert_allclose(visits, 1 / 4096 + 0.9 * visits @ model.to_scipy(), atol=1e-9)
+
+
 def test_occupancy_at_discount_one():
     moves, rewards = padded([[1, 0], [2, 1], [3, 2], [3, 3]], -np.ones((4, 2)))
     model = adp.DenseMDP(moves, rewards, 1, terminal=[0, 0, 0, 1])

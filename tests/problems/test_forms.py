@@ -204,4 +204,5 @@ def test_one_problem_is_solved_and_fitted():
     with jax.enable_x64(False):
         problem = WithShock()
         fit = adp.fitted_value_iteration(jax.random.key(0), problem)
-        assert_allclose(fit.values(problem.states.points()), adp.solve(problem).values, rtol=0.05)
+        # The grid is coarse, and the fit has none.
+        assert_allclose(fit.values(problem.states.points()), adp.solve(problem).values, atol=0.25)

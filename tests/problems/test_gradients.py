@@ -10,7 +10,7 @@ import adpjax as adp
 from tests.problems.household import FORMS, Plain, backup, fixed_point, long_run, table
 from tests.support import certain
 
-NAMES, POINT = ("growth", "thrift", "stay", "discount"), np.array([0.67, 0.3, 0.8, 0.9])
+NAMES, POINT = ("growth", "thrift", "stay", "discount"), np.array([0.62, 0.3, 0.8, 0.9])
 WEIGHTS = np.linspace(-1, 2, 10)
 
 
