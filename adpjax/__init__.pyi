@@ -2,6 +2,8 @@ from . import fitted as fitted
 from . import io as io
 from . import plot as plot
 from . import problems as problems
+from .devices.sharding import shard as shard
+from .devices.spreading import spread as spread
 from .exact.average import AverageSolution as AverageSolution
 from .exact.average import solve_average as solve_average
 from .exact.horizon import backward_induction as backward_induction

@@ -15,6 +15,7 @@ from adpjax.fitted.lanes import lane_by_lane
 from adpjax.fitted.modules import Module
 from adpjax.fitted.neural import Neural
 from adpjax.fitted.regression import Approximator, Examples, Stage, in_chunks, pick
+from adpjax.fitted.resuming import train_with_checkpoints
 from adpjax.fitted.settings import Settings
 from adpjax.models.rollouts import rollout_returns
 from adpjax.models.table_problem import as_problem
@@ -91,8 +92,11 @@ def train(key: Array, method: Method, network: Any, resume: Any, settings: Setti
         key = jax.random.wrap_key_data(key)
     method = method.replace(discount=jnp.asarray(method.discount, float))
     function = as_approximator(network) if resume is None else None
-    fit = _train(key, method, function, resume, settings)
-    if is_concrete(fit.status):
+    if settings.checkpoint is None:
+        fit = _train(key, method, function, resume, settings)
+    else:
+        fit = train_with_checkpoints(_train, key, method, function, resume, settings)
+    if is_concrete(fit.status) and fit.status.ndim == 0:
         _announce(Status(int(fit.status)), paused=settings.pause_at is not None)
     return fit
 

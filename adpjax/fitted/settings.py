@@ -33,6 +33,9 @@ class Settings(Pytree):
     """Whether to show a progress bar."""
     pause_at: ArrayLike | None = None
     """Stop after this round. The same call with `resume=fit` carries on exactly."""
+    checkpoint: Any = static(None)
+    """A folder in which to save the run as it goes, and from which to resume it."""
+    checkpoint_seconds: float = 60.0
 
     def __post_init__(self) -> None:
         for name in ("rounds", "updates", "batch_size", "track_every", "track_episodes"):

@@ -43,8 +43,9 @@ class ShiftedMDP(Table):
             terms = [*terms[2:], terms[0] + terms[1]]
         return terms[0]
 
-    def drift(self, values: Array) -> Drift:
-        changes = self._following(values) - values[:, None, None]
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        own = values if own is None else own
+        changes = self._following(values) - own[:, None, None]
         return weighted_drift(self.probabilities[:, None], changes)
 
     def highest(self, values: Array) -> Array:

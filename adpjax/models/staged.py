@@ -91,11 +91,12 @@ class StagedMDP(Table):
         shared = reached.size < self.num_states * self.num_actions
         return self._flat(lax.optimization_barrier(reached) if shared else reached)
 
-    def drift(self, values: Array) -> Drift:
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        own = values if own is None else own
         following, chances, anchor = self.chance.rows(values)
         second = lax.optimization_barrier(weighted_drift(chances, following - anchor[..., None]))
         anchor, mean, spread = (take(x.ravel(), self._posts) for x in (anchor, *second))
-        first = anchor - values.reshape(-1, self.chance.period, 1, 1)
+        first = anchor - own.reshape(-1, self.chance.period, 1, 1)
         return Drift(
             *(self._flat(row_sum(self.shares * x)) for x in (first + mean, jnp.abs(first) + spread))
         )
@@ -211,7 +212,7 @@ class ShockMDP(StagedMDP):
                 f"runs from 0 to {count - 1}."
             )
 
-    def _normalise(self, rows: checks.Rows, tidy: bool) -> None:
+    def _normalise(self, scale: Array, tidy: bool) -> None:
         if not tidy:  # A barred action may lead anywhere.
             self._set(moves=jnp.clip(self.moves, 0, self.num_states // self.chance.period - 1))
 

@@ -25,9 +25,11 @@ class StreamedMDP(Table):
     def expect(self, values: Array) -> Array:
         return self._means(lambda to, _: (take(values, to),))[0]
 
-    def drift(self, values: Array) -> Drift:
+    def drift(self, values: Array, own: Array | None = None) -> Drift:
+        own = values if own is None else own
+
         def terms(to: Array, states: Array) -> tuple[Array, Array]:
-            changes = take(values, to) - take(values, states)[:, None, None]
+            changes = take(values, to) - take(own, states)[:, None, None]
             return changes, jnp.abs(changes)
 
         return Drift(*self._means(terms))
@@ -50,7 +52,7 @@ class StreamedMDP(Table):
 
         def stored(states: Array) -> tuple[Array, Array]:
             to, weights = self.recipe.survey(states)[1]
-            return unsigned(to.astype(index_type(self.num_states))), weights.astype(dtype)
+            return unsigned(to.astype(index_type(self.recipe.targets.size))), weights.astype(dtype)
 
         successors, probabilities = over_chunks(stored, self._layout)
         chain = SparseMDP.assemble(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from adpjax.memory import require_for_solve
 from adpjax.models import merging, staging
 from adpjax.models.model import Model
 from adpjax.models.problem import Problem
@@ -43,6 +44,8 @@ def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) ->
     problem, memory = problem.finite(), min(memory, 2**62)
     spaces = problem.states, problem.actions
     shape = spaces[0].size, spaces[1].size
+    if not isinstance(problem, ShockProblem):  # That alone can do without [S, A] arrays.
+        require_for_solve(*shape)
     if shape[0] * shape[1] >= 2**31:
         raise ModelError(
             f"{shape[0]:,} states times {shape[1]:,} actions is past the limit of 2**31 pairs. Use "

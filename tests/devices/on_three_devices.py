@@ -102,25 +102,4 @@ def sweeps():
     assert widths[-1] < widths[0] == 7
 
 
-def fitted_seeds():
-    rng = np.random.default_rng(0)
-    data = adp.Transitions(
-        rng.random((64, 2)),
-        rng.integers(2, size=64),
-        rng.random(64),
-        rng.random((64, 2)),
-        np.zeros(64, bool),
-    )
-
-    def fit(key, data):
-        return adp.fitted_q_iteration(key, data, discount=0.5, num_actions=2, rounds=2)
-
-    keys, probe = jax.random.split(KEY, 4), np.ones((1, 2))
-    assert_allclose(
-        adp.spread(fit, (0, None))(keys, data)[3].q_values(probe),
-        fit(keys[3], data).q_values(probe),
-        1e-6,
-    )
-
-
 globals()[sys.argv[1]]()

@@ -2,10 +2,12 @@ import shutil
 import signal
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import adpjax as adp
+from tests.devices import long_fit
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -64,3 +66,19 @@ def test_the_first_format_opens_and_other_files_are_left_alone(tmp_path):
     np.testing.assert_allclose(solution.values, [26.244, 29.484, 33.484])
     assert solution.iterations == adp.value_iteration(adp.problems.forest()).iterations
     assert (folder / "1").is_dir()
+
+
+def test_fitted_seeds_resume_on_another_number_of_devices(launch, tmp_path):
+    process = launch("long_fit.py", tmp_path, devices=2)
+    process.stdout.readline(), process.stdout.readline()
+    process.kill()
+    process.wait()
+    with jax.enable_x64(False):
+        assert 2 <= long_fit.fit(checkpoint=tmp_path, pause_at=1).round[0] < long_fit.ROUNDS
+        resumed, whole = (
+            long_fit.fit(checkpoint=tmp_path),
+            long_fit.fit(checkpoint=tmp_path / "new"),
+        )
+        np.testing.assert_allclose(resumed.history.loss, whole.history.loss, 1e-4)
+        with pytest.raises(adp.ModelError, match="its learning_rate is"):
+            long_fit.fit(checkpoint=tmp_path, learning_rate=0.1)

@@ -7,9 +7,7 @@ import pytest
 import adpjax as adp
 
 
-@pytest.mark.parametrize(
-    "check", ["tables", "problems", "memory_and_traffic", "sweeps", "fitted_seeds"]
-)
+@pytest.mark.parametrize("check", ["tables", "problems", "memory_and_traffic", "sweeps"])
 def test_three_devices(check, launch):
     assert launch("on_three_devices.py", check, devices=3).wait(600) == 0
 
@@ -38,5 +36,5 @@ def test_two_processes(launch, tmp_path, x64):
 def test_what_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match=r"needs about [\d,.]+ GiB.*shard"):
         adp.solve(adp.problems.PerishableInventory(life=11))
-    with pytest.raises(MemoryError, match="`transitions` needs about.*SparseMDP"):
+    with pytest.raises(MemoryError, match=r"`transitions` needs about.*SparseMDP"):
         adp.DenseMDP(np.broadcast_to(1e-6, (10**6, 2, 10**6)), 0, 0.9)
