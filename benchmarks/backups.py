@@ -1,7 +1,6 @@
 """One backup, beside a hand-written kernel and the speed at which the device copies memory."""
 
 import functools
-import importlib.util
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ import numpy as np
 import adpjax as adp
 from adpjax.models.kernels import best
 from benchmarks import tables
-from benchmarks.measuring import accelerated, report, warm
+from benchmarks.measuring import accelerated, installed, report, warm
 
 
 def numba_backup(model, values):
@@ -85,7 +84,7 @@ def rows():
         np.testing.assert_allclose(fused(model, values), result)
         ours, plain = (warm(functools.partial(f, model, values), 0.5) for f in (fused, backup))
         theirs = None
-        if isinstance(model, adp.SparseMDP) and importlib.util.find_spec(peer):
+        if isinstance(model, adp.SparseMDP) and installed(peer):
             other = peer_backup(model, values)
             np.testing.assert_allclose(other().get() if accelerated() else other(), result, 1e-9)
             theirs = warm(other, 0.5)

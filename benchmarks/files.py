@@ -1,22 +1,16 @@
-"""Time the file readers and the commands.
+"""Time the file readers and the commands, each in a new process."""
 
-    python benchmarks/files.py write FOLDER
-    python benchmarks/files.py read FOLDER [FILE ...]
-    python benchmarks/files.py commands FOLDER
-
-Each timing is of a new process. `read` leaves out imports, and includes checking and compiling.
-"""
-
-import resource
 import subprocess
 import sys
-import time
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import adpjax as adp
+from benchmarks.measuring import alone, peak_memory, report, seconds, timed
 
 STATES, ACTIONS, SUCCESSORS = 100_000, 10, 10
 ROWS = STATES * ACTIONS * SUCCESSORS
@@ -25,6 +19,8 @@ COMMANDS = (
     "--help",
     "solve small.csv --discount 0.95 --out policy.csv",
     "solve model.csv --discount 0.95 --out policy.csv",
+    "solve gridworld",
+    "compare tandem",
     "fit small-log.csv --discount 0.95 --out fit",
     "act fit small-log.csv --out actions.csv",
 )
@@ -55,7 +51,6 @@ def log(random: np.random.Generator, rows: int) -> pd.DataFrame:
 
 
 def write(folder: Path) -> None:
-    folder.mkdir(exist_ok=True)
     random = np.random.default_rng(0)
     table = model(random, STATES)
     adp.io.write_table(folder / "model.csv", table)
@@ -67,34 +62,30 @@ def write(folder: Path) -> None:
     adp.io.write_table(folder / "small-log.csv", log(random, 10_000))
 
 
-def read(folder: Path, *names: str) -> None:
-    if len(names) != 1:
-        for name in names or FILES:
-            subprocess.run([sys.executable, __file__, "read", folder, name], check=True)
-        return
-    import jax
-
-    jax.config.update("jax_enable_x64", True)
-    path, read_model, read_log = folder / names[0], adp.io.read_model, adp.io.read_log
-    started = time.perf_counter()
-    jax.block_until_ready(
-        read_log(path).transitions if "log" in path.name else read_model(path, 0.95)
-    )
-    seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(
-        f"{path.name:<22}{path.stat().st_size / 1e6:5.0f} MB {seconds:6.1f} s  peak {peak:.1f} GB"
-    )
+def read(path):
+    """Imports are left out. Checking and compiling are included."""
+    read_model, read_log = adp.io.read_model, adp.io.read_log
+    if "log" in path.name:
+        time, transitions = timed(lambda: read_log(path).transitions)
+        assert len(transitions) == ROWS
+    else:
+        time, table = timed(lambda: read_model(path, 0.95))
+        assert table.shape == (STATES, ACTIONS)
+    return time, peak_memory() / 1e9
 
 
-def commands(folder: Path) -> None:
+def rows(folder):
+    alone(write, folder)
+    for name in FILES:
+        time, peak = alone(read, folder / name)
+        size = (folder / name).stat().st_size / 1e6
+        yield {"job": f"read {name}, {size:.0f} MB", "seconds": time, "peak GB": peak}
     for command in COMMANDS:
-        started = time.perf_counter()
-        program = Path(sys.executable).with_name("adpjax")
-        subprocess.run([program, *command.split()], cwd=folder, check=True, capture_output=True)
-        print(f"adpjax {command:<52}{time.perf_counter() - started:6.2f} s")
+        words = [Path(sys.executable).with_name("adpjax"), *command.split()]
+        run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
+        yield {"job": f"`adpjax {command}`", "seconds": seconds(run), "peak GB": None}
 
 
-if __name__ == "__main__":
-    job, folder, *rest = sys.argv[1:]
-    {"write": write, "read": read, "commands": commands}[job](Path(folder), *rest)
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        report("files", rows(Path(folder)))

@@ -1,9 +1,4 @@
-"""How good the fitted solvers' policies are under their defaults.
-
-Usage: python benchmarks/fitted_quality.py [case ...] [--seeds 10]
-"""
-
-import argparse
+"""How good the fitted solvers' policies are under their defaults, over ten seeds."""
 
 import gymnax
 import jax
@@ -12,6 +7,7 @@ import numpy as np
 
 import adpjax as adp
 from adpjax.models.table_problem import TableProblem
+from benchmarks.measuring import report
 
 CAR = adp.problems.CarOnTheHill()
 SCORING_KEY = jax.random.key(1)
@@ -97,20 +93,19 @@ CASES = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}")
-    parser.add_argument("--seeds", type=int, default=10)
-    arguments = parser.parse_args()
-    for name in arguments.cases or CASES:
-        runs = [CASES[name](jax.random.key(seed)) for seed in range(arguments.seeds)]
-        successes = sum(int(fit.status) == adp.Status.SUCCESS for fit, _ in runs)
-        print(f"{name}: {successes} of {len(runs)} runs succeeded")
+def rows(names):
+    for name in names:
+        runs = [CASES[name](jax.random.key(seed)) for seed in range(10)]
         for measure in runs[0][1]:
-            scores = [float(scores[measure]) for _, scores in runs]
-            print(f"  {measure}: mean {adp.fitted.summarize(scores).mean}")
-            print("   ", *(f"{score:.4g}" for score in scores), flush=True)
+            scores = sorted(float(scores[measure]) for _, scores in runs)
+            yield {
+                "case": name,
+                "successes": sum(int(fit.status) == adp.Status.SUCCESS for fit, _ in runs),
+                "measure": measure,
+                "mean": str(adp.fitted.summarize(scores).mean),
+                "seeds": " ".join(f"{score:.4g}" for score in scores),
+            }
 
 
-if __name__ == "__main__":
-    main()
+def main(names=CASES):
+    report("fitted-quality", rows(names))

@@ -1,26 +1,15 @@
-"""Fitted Q-iteration's time and memory on the car on the hill, beside its peers.
+"""Fitted Q-iteration's time and memory on the car on the hill, beside its peers."""
 
-Usage: python benchmarks/fitted_speed.py [trees] [updates] [seeds] [memory]
-`trees` needs scikit-learn and `updates` needs d3rlpy.
-"""
-
-import sys
-import time
 import tracemalloc
 
 import jax
 import numpy as np
-from fitted_quality import CAR, car_data, car_score
 
 import adpjax as adp
+from benchmarks.fitted_quality import CAR, car_data, car_score
+from benchmarks.measuring import accelerated, installed, report, timed
 
 KEY = jax.random.key(0)
-
-
-def timed(function, *arguments):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - start, result
 
 
 def solver(**options):
@@ -66,13 +55,19 @@ def extra_trees(data):
     return lambda observations: q_values(observations).argmax(1)
 
 
+def row(contender, seconds=None, rate=None, score=None):
+    return {"contender": contender, "seconds": seconds, "updates a second": rate, "score": score}
+
+
 def trees(data):
-    first, _ = timed(solver(), KEY, data)
-    again, fit = timed(solver(), KEY, data)
-    print(f"adpjax: {again:.1f} s, first call {first:.1f} s, score {car_score(fit):.3f}")
-    peer, act = timed(extra_trees, data)
-    print(f"Extra-Trees: {peer:.1f} s, score {host_score(act):.3f}")
-    print(f"ratio {peer / again:.1f}, or {peer / first:.1f} with compiling")
+    yield row("adpjax, first call", timed(solver(), KEY, data)[0])
+    seconds, fit = timed(solver(), KEY, data)
+    yield row("adpjax", seconds, score=float(car_score(fit)))
+    if installed("sklearn"):
+        seconds, act = timed(extra_trees, data)
+        yield row("Extra-Trees", seconds, score=float(host_score(act)))
+    else:
+        yield row("Extra-Trees: skipped, as scikit-learn is not installed")
 
 
 def nfq_rate(data, threads, steps=600):
@@ -101,45 +96,59 @@ def updates(data):
     """Both sides train a plain 64 x 64 ReLU network by Adam on batches of 256, targets included."""
     run = solver(network=adp.fitted.MLP((64, 64), normalize=False))
     settings = adp.fitted.Settings()
-    compiling, function = compiled(run, KEY, data)
-    seconds, fit = timed(function, KEY, data)
+    seconds, fit = timed(compiled(run, KEY, data)[1], KEY, data)
     rate = settings.rounds * settings.updates / seconds
-    print(f"adpjax: {rate:.0f} updates/s, compiling {compiling:.1f} s, score {car_score(fit):.3f}")
-    peer = max(nfq_rate(data, threads) for threads in (1, 2))
-    print(f"d3rlpy NFQ: {peer:.0f} updates/s, ratio {rate / peer:.1f}")
+    yield row("adpjax, plain network", seconds, rate, float(car_score(fit)))
+    if installed("d3rlpy"):
+        yield row("d3rlpy NFQ", rate=max(nfq_rate(data, threads) for threads in (1, 2)))
+    else:
+        yield row("d3rlpy NFQ: skipped, not installed")
+
+
+def beside_peers():
+    data = car_data(KEY)
+    report("fitted-peers", (line for race in (trees, updates) for line in race(data)))
 
 
 def seeds(data):
-    """The runs are short, so that 64 of them are quick."""
+    """The runs are short, so that many are quick."""
     run = solver(rounds=40)
-    timed(run, KEY, data)
-    print(f"plain call: {timed(run, KEY, data)[0]:.3f} s")
-    for count in (1, 8, 64):
+    for count in (1, 8, 64, 1024) if accelerated() else (1, 8, 64):
         keys = jax.random.split(KEY, count)
         compiling, function = compiled(jax.vmap(run, (0, None)), keys, data)
-        seconds, fits = timed(function, keys, data)
+        seconds, fits = min(
+            (timed(function, keys, data) for _ in range(3 if count < 64 else 1)), key=lambda x: x[0]
+        )
         np.testing.assert_allclose(
             fits[-1].history.loss, run(keys[-1], data).history.loss, rtol=0.2
         )
-        print(f"{count} seeds: {seconds / count:.3f} s a seed, compiling {compiling:.1f} s")
+        yield {
+            "seeds": count,
+            "compile s": compiling,
+            "run s": seconds,
+            "s a seed": seconds / count,
+        }
 
 
-def memory(_):
+def memory():
     """The compiled run's buffers, and the most that checking the data takes on the host."""
     data = adp.collect(KEY, CAR, steps=10**6, time_limit=1000)
     size = sum(column.nbytes for column in jax.tree.leaves(data))
     tracemalloc.start()
     data.check(2)
-    print(f"data {size / 1e6:.1f} MB, checks {tracemalloc.get_traced_memory()[1] / 1e6:.1f} MB")
+    checking = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     for count in (1, 64):
         keys = jax.random.split(KEY, count)
         used = compiled(jax.vmap(solver(), (0, None)), keys, data)[1].memory_analysis()
-        working = used.temp_size_in_bytes + used.output_size_in_bytes
-        print(f"{count} seeds: {working / 1e6:.1f} MB, {working / size:.2f} times the data")
+        yield {
+            "seeds": count,
+            "data MB": size / 1e6,
+            "checking MB": checking / 1e6,
+            "fitting MB": (used.temp_size_in_bytes + used.output_size_in_bytes) / 1e6,
+        }
 
 
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (trees, updates, seeds, memory)}
-    for name in sys.argv[1:] or parts:
-        parts[name](car_data(KEY))
+def over_seeds():
+    report("fitted-seeds", seeds(car_data(KEY)))
+    report("fitted-memory", memory())

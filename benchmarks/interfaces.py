@@ -79,4 +79,7 @@ def by_shape():
 
 def main():
     report("interfaces", by_interface())
+
+
+def precisions():
     report("precisions", by_shape())

@@ -1,21 +1,32 @@
 """Timing, and writing results down with the hardware that gave them."""
 
 import importlib.metadata
+import importlib.util
 import json
+import multiprocessing
 import os
 import platform
+import resource
+import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import jax
 
+from benchmarks.peers import TOL as TOL
+
 RESULTS = Path(__file__).parent / "results"
 
 
-def seconds(function):
+def timed(function, *arguments):
     started = time.perf_counter()
-    jax.block_until_ready(function())
-    return time.perf_counter() - started
+    result = jax.block_until_ready(function(*arguments))
+    return time.perf_counter() - started, result
+
+
+def seconds(function):
+    return timed(function)[0]
 
 
 def warm(function, budget=1.5, most=200):
@@ -31,20 +42,47 @@ def compile_and_run(function, budget=1.5):
     return max(first - best, 0), best
 
 
+def alone(function, *arguments):
+    """Call a function in a new process, where nothing is compiled yet and no memory is in use."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(_after_imports, jax.config.jax_enable_x64, function, arguments).result()
+
+
+def _after_imports(x64, function, arguments):
+    jax.config.update("jax_enable_x64", x64)
+    for module in ("scipy.sparse", "scipy.special", "adpjax.exact.solvers"):
+        importlib.import_module(module)
+    jax.devices()
+    return function(*arguments)
+
+
+def peak_memory():
+    """The most bytes that this process has held: on the accelerator, if there is one."""
+    on_host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    on_host *= 1 if sys.platform == "darwin" else 1024
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", on_host)
+
+
+def installed(peer):
+    return importlib.util.find_spec(peer) is not None
+
+
 def accelerated():
     return jax.default_backend() != "cpu"
 
 
 def setup():
-    installed = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
-    wanted = "jax", "numpy", "scipy", "numba", "quantecon", "mdpsolver", "mdpax", "cupy"
+    versions = {d.name.lower(): d.version for d in importlib.metadata.distributions()}
+    wanted = "jax numpy scipy numba quantecon mdpsolver mdpax cupy scikit d3rlpy torch"
     device = jax.devices()[0].device_kind if accelerated() else f"{os.cpu_count()} CPU cores"
     return {
         "device": device,
         "machine": platform.machine(),
         "python": platform.python_version(),
     } | {
-        name: version for name, version in sorted(installed.items()) if name.split("-")[0] in wanted
+        name: version
+        for name, version in sorted(versions.items())
+        if name.split("-")[0] in wanted.split()
     }
 
 

@@ -1,17 +1,12 @@
 """Very small, very many and very large models."""
 
-import importlib.util
-import resource
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 import adpjax as adp
 from benchmarks import peers
-from benchmarks.measuring import compile_and_run, report, seconds, warm
+from benchmarks.measuring import alone, compile_and_run, installed, peak_memory, report, timed, warm
 
 
 def small():
@@ -39,7 +34,7 @@ def many(count=1024):
         "building and solving": compile_and_run(lambda: both(*arrays)),
     }
     theirs = dict.fromkeys(ours)
-    if importlib.util.find_spec("quantecon"):
+    if installed("quantecon"):
 
         def build_all():
             return [
@@ -70,9 +65,7 @@ def many(count=1024):
 
 
 def large():
-    """In a process of its own, whose peak memory is that of this model alone."""
-    code = "from benchmarks.scale import measure_large; measure_large()"
-    first, size, peak = map(float, subprocess.check_output([sys.executable, "-c", code]).split())
+    first, size, peak = alone(measure_large)
     note = f"peak memory {peak / 1e9:.2f} GB: {peak / size:.2f}x the arrays"
     yield {
         "case": "10 million states, compiling included",
@@ -83,8 +76,6 @@ def large():
 
 
 def measure_large(states=10**7):
-    jax.config.update("jax_enable_x64", True)
-
     @jax.jit
     def arrays():
         def hashed(salt, *shape):
@@ -101,14 +92,13 @@ def measure_large(states=10**7):
         )
 
     model = adp.SparseMDP(*arrays(), 0.95)
-    time = seconds(lambda: adp.solve(model, tol=peers.TOL))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
-    peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", peak)
-    print(time, sum(leaf.nbytes for leaf in jax.tree.leaves(model)), peak)
+    time, solution = timed(lambda: adp.solve(model, tol=peers.TOL))
+    peak, values = peak_memory(), np.asarray(solution.values)
+    rows = [np.asarray(x[::1000]) for x in (model.rewards, model.probabilities, model.successors)]
+    scores = rows[0] + 0.95 * (rows[1] * values[rows[2]]).sum(2)
+    assert np.abs(scores.max(1) - values[::1000]).max() <= 2 * peers.TOL
+    return time, sum(leaf.nbytes for leaf in jax.tree.leaves(model)), peak
 
 
 def main():
-    # The large model goes first: a child process starts with its parent's peak as its own.
-    report("scale", (row for case in (large, small, many) for row in case()))
+    report("scale", (row for case in (small, many, large) for row in case()))
