@@ -7,7 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.exact.control import when
-from adpjax.models.kernels import reduce_each, take
+from adpjax.models.kernels import reduce_each, stored, take
 from adpjax.models.model import Model
 from adpjax.pytree import Pytree
 
@@ -109,7 +109,7 @@ def sweep(system: System, rhs: Array, x: Array, pairs: ArrayLike) -> Array:
     """Sweep `2 * pairs` times. In pairs, no sweep has to copy its input."""
 
     def pair(_: Array, x: Array) -> Array:
-        return rhs + system.step(lax.optimization_barrier(rhs + system.step(x)))
+        return rhs + system.step(stored(rhs + system.step(x)))
 
     def one_by_one(x: Array, pairs: Array) -> Array:
         return lax.fori_loop(jnp.int32(0), pairs, pair, x)

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from adpjax.exact.bellman import Bellman, Choice, chain_of
 from adpjax.exact.control import when
-from adpjax.models.kernels import best, row_max, take
+from adpjax.models.kernels import best, row_max, stored, take
 from adpjax.models.model import Model, View
 
 STAY = -1
@@ -154,7 +154,7 @@ class _Borrowed(View):
         return jnp.where(self.stays[:, None], 1, leak)
 
     def expect(self, values: Array) -> Array:
-        return take(lax.optimization_barrier(self.model.expect(values)), self.lenders)
+        return take(stored(self.model.expect(values)), self.lenders)
 
     def for_sweeps(self, dtype: jnp.dtype) -> Model:
         return self.replace(model=self.model.for_sweeps(dtype))

@@ -3,12 +3,14 @@
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+T = TypeVar("T")
 
 _WIDEST_FUSED_ROW = 32
 
@@ -41,6 +43,20 @@ def index_type(count: int) -> type:
     return np.uint16 if count <= 2**16 else np.int32
 
 
+def stored(tree: T) -> T:
+    """Have these floats written to memory, not computed anew for each look-up that reads them."""
+    if jax.__version_info__ >= (0, 11, 2):
+        return lax.optimization_barrier(tree)
+
+    # Before then, XLA's CPU back end drops barriers ahead of fusing. It never fuses a scatter.
+    def scattered(x: Array) -> Array:
+        return x.at[(np.zeros(2, np.int32),) * x.ndim].add(0, mode="promise_in_bounds")
+
+    return lax.platform_dependent(
+        tree, cpu=functools.partial(jax.tree.map, scattered), default=lax.optimization_barrier
+    )
+
+
 @jax.custom_jvp
 def row_sums(*terms: Array) -> tuple[Array, ...]:
     """Sum each array over its last axis, without ever writing the terms to memory."""
@@ -49,7 +65,7 @@ def row_sums(*terms: Array) -> tuple[Array, ...]:
         return _fused_sums(*terms)
     padding = [(0, 0)] * (terms[0].ndim - 1) + [(0, pieces * width - terms[0].shape[-1])]
     cut = (jnp.pad(x, padding).reshape(*x.shape[:-1], pieces, width) for x in terms)
-    return _fused_sums(*lax.optimization_barrier(_fused_sums(*cut)))
+    return _fused_sums(*stored(_fused_sums(*cut)))
 
 
 @row_sums.defjvp

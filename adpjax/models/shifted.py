@@ -3,9 +3,9 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from adpjax.models.kernels import row_max, row_sum, sum_depth, take, unsigned
+from adpjax.models.kernels import row_max, row_sum, stored, sum_depth, take, unsigned
 from adpjax.models.model import Drift, Model, weighted_drift
 from adpjax.models.sparse import SparseMDP
 from adpjax.models.table import Table
@@ -34,7 +34,7 @@ class ShiftedMDP(Table):
             return row_sum(self.probabilities[:, None] * self._following(values))
         # With the values for all actions side by side, one look-up fetches them together.
         unshifted = jnp.arange(self.span, dtype=jnp.int32)[:, None]
-        table = lax.optimization_barrier(take(values, unshifted + self.shifts))
+        table = stored(take(values, unshifted + self.shifts))
         terms = [
             self.probabilities[:, k, None] * take(table, self.successors[:, k])
             for k in range(width)

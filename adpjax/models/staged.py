@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
 from adpjax.models import checks
-from adpjax.models.kernels import contract, pick, row_max, row_sum, sum_depth, take
+from adpjax.models.kernels import contract, pick, row_max, row_sum, stored, sum_depth, take
 from adpjax.models.model import Drift, Model, weighted_drift
 from adpjax.models.table import Table
 from adpjax.pytree import Pytree, is_concrete
@@ -85,16 +85,16 @@ class StagedMDP(Table):
     chance: Shock | Lottery
 
     def expect(self, values: Array) -> Array:
-        after = lax.optimization_barrier(self.chance.expect(values))
+        after = stored(self.chance.expect(values))
         reached = row_sum(self.shares * take(after, self._posts))
         # Where many states share their moves, each look-up is made once for all of them.
         shared = reached.size < self.num_states * self.num_actions
-        return self._flat(lax.optimization_barrier(reached) if shared else reached)
+        return self._flat(stored(reached) if shared else reached)
 
     def drift(self, values: Array, own: Array | None = None) -> Drift:
         own = values if own is None else own
         following, chances, anchor = self.chance.rows(values)
-        second = lax.optimization_barrier(weighted_drift(chances, following - anchor[..., None]))
+        second = stored(weighted_drift(chances, following - anchor[..., None]))
         anchor, mean, spread = (take(x.ravel(), self._posts) for x in (anchor, *second))
         first = anchor - own.reshape(-1, self.chance.period, 1, 1)
         return Drift(
