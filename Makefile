@@ -9,7 +9,7 @@ demo: $(VENV)/.ready
 	$(BIN)/python examples/icu_sepsis.py
 
 test: $(VENV)/.ready
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 check: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ from adpjax.status import ModelError
 
 FORMAT_VERSION = 1
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]
 
 
 class Checkpoints:

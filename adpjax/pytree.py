@@ -30,7 +30,7 @@ class Pytree:
             if not isinstance(vars(cls).get(name, property()), property):
                 cls.__annotations__.setdefault(name, field.type)
         dataclasses.dataclass(
-            cls,  # type: ignore[call-overload]
+            cls,
             init="__init__" not in vars(cls) and bool(cls.__annotations__),
             repr=cls.__repr__ is object.__repr__ or hasattr(cls.__repr__, "__wrapped__"),
             frozen=True,

@@ -1,5 +1,27 @@
+import os
+
 import jax
 import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _share_compiled_programs(tmp_path_factory):
+    """Nearly all the time goes into compiling, so workers and their children share a cache."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    for name, value in [
+        ("jax_compilation_cache_dir", os.getenv("JAX_COMPILATION_CACHE_DIR", f"{folder}/jax")),
+        ("jax_persistent_cache_min_compile_time_secs", 0.2),
+    ]:
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _let_programs_go():
+    """All of them together would pass Linux's limit on a process's memory mappings."""
+    yield
+    jax.clear_caches()
 
 
 @pytest.fixture

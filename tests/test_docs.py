@@ -10,6 +10,8 @@ import pytest
 
 import adpjax as adp
 
+pytestmark = pytest.mark.filterwarnings("ignore:The fit ended as MAX_ITERATIONS")
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -17,6 +19,10 @@ ROOT = Path(__file__).parent.parent
 def _as_a_new_user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
+    # This is about whether the code runs, so networks train only briefly.
+    settings = adp.fitted.Settings.__init__.__kwdefaults__
+    monkeypatch.setitem(settings, "updates", 2)
+    monkeypatch.setitem(settings, "batch_size", 32)
     yield
     jax.config.update("jax_enable_x64", False)
 

@@ -47,9 +47,9 @@ def fit(
     """
     output.check_outputs([source], plot=plot)
     if out:
-        from adpjax.io.named_fit import fit_destination
+        from adpjax.fitted import storage
 
-        fit_destination(out)
+        storage.destination(out)
     path = Path(source)
     if source.startswith(_MINARI) or path.suffix or path.is_file() or (path / "data").is_dir():
         for name, value in options.items():

@@ -61,11 +61,11 @@ class ShardedMDP(Model):
     entries = property(lambda self: self._block.entries * self.mesh.size)
     depth = property(lambda self: self._block.depth)
     drift_depth = property(lambda self: self._block.drift_depth)
-    discounted = property(lambda self: self.blocks.discounted)  # type: ignore[assignment]
-    rewards = property(lambda self: self._joined(self.blocks.rewards))  # type: ignore[assignment]
-    terminal = property(lambda self: self._joined(self.blocks.terminal))  # type: ignore[assignment]
-    ending = property(lambda self: self._joined(self.blocks.ending))  # type: ignore[assignment]
-    reward_error = property(lambda self: self.blocks.reward_error.max())  # type: ignore[assignment]
+    discounted = property(lambda self: self.blocks.discounted)
+    rewards = property(lambda self: self._joined(self.blocks.rewards))
+    terminal = property(lambda self: self._joined(self.blocks.terminal))
+    ending = property(lambda self: self._joined(self.blocks.ending))
+    reward_error = property(lambda self: self.blocks.reward_error.max())
 
     @property
     def leak(self) -> Array:

@@ -14,6 +14,7 @@ from adpjax.models.dense import DenseMDP
 from adpjax.models.problem import Problem
 from adpjax.models.ragged import Tail
 from adpjax.models.recipe import Recipe
+from adpjax.models.shifted import ShiftedMDP
 from adpjax.models.space import Point, Space
 from adpjax.models.sparse import SparseMDP
 from adpjax.models.staged import StagedMDP
@@ -38,7 +39,8 @@ def shard(
     mesh = line_of(mesh)
     if isinstance(source, Problem):
         return _from_problem(source.finite(), mesh, memory, clip)
-    if not isinstance(source, DenseMDP | SparseMDP | StagedMDP) or not source.stores_rewards:
+    stored = DenseMDP | SparseMDP | ShiftedMDP | StagedMDP
+    if not isinstance(source, stored) or not source.stores_rewards:
         raise TypeError(f"`shard` takes a stored table or a Problem, not {type(source).__name__}.")
     length = _block_length(source, mesh.size)
     on_host = jax.tree.map(np.asarray, source)
@@ -80,13 +82,12 @@ def _block(table: Any, first: Any, length: int) -> Table:
         return DenseMDP.assemble(
             table, **fields, transitions=table.transitions[states], scale=table.scale[states]
         )
-    if isinstance(table, SparseMDP):
+    if isinstance(table, SparseMDP | ShiftedMDP):
+        fields |= {name: getattr(table, name)[states] for name in ("successors", "probabilities")}
+        if isinstance(table, ShiftedMDP):
+            return ShiftedMDP.assemble(table, **fields, shifts=table.shifts, span=table.span)
         tail = table.tail and _tail_block(table.tail, first, length, table.num_actions)
-        rows = {
-            "successors": table.successors[states],
-            "probabilities": table.probabilities[states],
-        }
-        return SparseMDP.assemble(table, **fields, **rows, tail=tail)
+        return SparseMDP.assemble(table, **fields, tail=tail)
     own = states[:: table.chance.period] // table.chance.period
     moves, shares = (x[own] if len(x) > 1 else x for x in (table.moves, table.shares))
     return StagedMDP.assemble(table, **fields, moves=moves, shares=shares, chance=table.chance)

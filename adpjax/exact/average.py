@@ -136,7 +136,7 @@ def _round(model: Unending, settings: Settings, state: _State) -> _State:
 
     def gains_differ(_: Array) -> Array:
         """Whether the policy keeps to high residuals somewhere, and low ones trap it elsewhere."""
-        system, margin = linear.System(bellman.chain(choice)), gauge.size / 4
+        system, margin = linear.System.of(bellman.chain(choice)), gauge.size / 4
         allowed = model.rewards != -jnp.inf
         falls = settle(
             lambda out: out | (system.step(out.astype(one.dtype)) > 0),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from adpjax.exact import linear
-from adpjax.exact.bellman import Bellman
+from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Horizon, default_tolerance, measure
 from adpjax.exact.loops import settle
 from adpjax.exact.methods import Adaptive, Advance, Memory, Task
@@ -78,13 +78,12 @@ def certify(bellman: Bellman, x: Array, most_work: Array) -> Proof:
     )
 
 
-def greedy_loops(bellman: Bellman, x: Array, sweeps: Array) -> tuple[Array, Array]:
-    """The states from which the greedy policy never ends, and whether it surely gains from any.
+def endless_loops(bellman: Bellman, x: Array, choice: Choice, sweeps: Array) -> tuple[Array, Array]:
+    """The states from which the chosen policy never ends, and whether it surely gains from any.
 
     More `sweeps` show the gain of longer loops.
     """
-    choice = bellman.backup(x)
-    system = linear.System(bellman.chain(choice).for_sweeps(x.dtype))
+    system = linear.System.of(bellman.chain(choice).for_sweeps(x.dtype))
     noise = (
         measure(bellman, x, choice, choice.policy, Horizon.of(bellman.model)).noise + bellman.noise
     )

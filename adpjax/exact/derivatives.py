@@ -73,13 +73,13 @@ def _tangent(rule: Callable, primals: tuple, tangents: tuple) -> tuple[Array, Ar
 
 
 def _discounted(chain: Model, push: Array) -> Array:
-    return solve_linear(System(chain), push)
+    return solve_linear(System.of(chain), push)
 
 
 def _episodic(chain: Model, push: Array) -> Array:
     # A policy that rests in a free loop has in effect ended there.
     moving = ~find_loops(lax.stop_gradient(chain), single_choice=False).members
-    system = System(chain)
+    system = System.of(chain)
     system = system.replace(discounts=system.discounts * moving[:, None])
     return solve_linear(system, jnp.where(moving, push, 0))
 

@@ -31,7 +31,7 @@ class Settings(Pytree):
     most_work: ArrayLike = math.inf
     """In one round, where the host wants it shorter than usual."""
     history_length: int = 0
-    title: str | None = static(None)
+    title: str | None = static(default=None)
     """That of the progress bar, if there is to be one."""
 
 

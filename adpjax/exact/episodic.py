@@ -11,7 +11,7 @@ from jax import Array
 
 from adpjax.exact import driver
 from adpjax.exact.bounds import Horizon, default_tolerance
-from adpjax.exact.certificate import certify, greedy_loops
+from adpjax.exact.certificate import certify, endless_loops
 from adpjax.exact.control import when
 from adpjax.exact.driver import Run, Settings
 from adpjax.exact.loops import CollapsedBellman, Loops, ending_policy, find_loops
@@ -77,13 +77,16 @@ def episodic_round(model: Model, settings: Settings, state: Episodes) -> Episode
         unbounded = when(
             state.rounds == 1, lambda _: ~ending_policy(model, loops)[1].all(), jnp.array(False)
         )
-        trapped, gains = greedy_loops(bellman, x, sweeps)
+        choice = settings.method.decide(bellman, x, state.run.policy, state.run.memory).choice
+        trapped, gains = endless_loops(bellman, x, choice, sweeps)
         if settings.method.evaluates:
             # Values that are too high make a costly loop look best, and fall only by its cost at
             # each sweep. Values that are too low do no harm.
             run, sinking = state.run, trapped & state.tally.running
             base = jnp.where(sinking, -8 * largest(run.base + run.x), run.base)
-            state = state._replace(run=run._replace(base=base, x=jnp.where(sinking, 0, run.x)))
+            memory = run.memory._replace(waiting=jnp.where(sinking.any(), 0, run.memory.waiting))
+            run = run._replace(base=base, x=jnp.where(sinking, 0, run.x), memory=memory)
+            state = state._replace(run=run)
         return state.with_status(jnp.where(unbounded | gains, Status.UNBOUNDED, state.tally.status))
 
     had_claim = state.claim != RUNNING

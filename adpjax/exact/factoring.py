@@ -18,12 +18,10 @@ _follow = jax.jit(lambda model, policy: model.follow(policy))
 
 def first_chance(model: Model, settings: Settings) -> float:
     """The work, in backups, after which to consider factoring. Infinite if that is not possible."""
-    possible = (
-        hasattr(model, "to_scipy") and settings.method.evaluates and settings.temperature is None
-    )
-    return (
-        (8192 if linear.is_large(model) else 2048) / model.num_actions + 8 if possible else np.inf
-    )
+    suits = hasattr(model, "to_scipy") and model.num_states > linear.LARGEST_FACTORED
+    if not (suits and settings.method.evaluates and settings.temperature is None):
+        return np.inf
+    return (8192 if linear.is_large(model) else 2048) / model.num_actions + 8
 
 
 def shortcut(model: Model, run: Run, last_work: float) -> tuple[Run, float]:
@@ -31,6 +29,8 @@ def shortcut(model: Model, run: Run, last_work: float) -> tuple[Run, float]:
 
     Also gives the work for the next round, as `last_work` was for the last one.
     """
+    if float(run.tally.work) < last_work:  # The round ended early, for a new base.
+        return run, last_work
     from scipy import sparse
     from scipy.sparse.linalg import splu
 
@@ -38,15 +38,16 @@ def shortcut(model: Model, run: Run, last_work: float) -> tuple[Run, float]:
         return run, np.inf  # Only rounding is left, which the usual loop refines.
     chain = _follow(model, run.policy)
     moves = chain.to_scipy().astype(float)
-    # A sweep takes about as long for one entry as SuperLU does for one operation.
-    if _operations(moves) > float(run.tally.work) * model.entries:
+    # A sweep takes about as long for one entry as SuperLU does for one operation, and a few
+    # more policies are likely to follow this one.
+    if 3 * _operations(moves) > float(run.tally.work) * model.entries:
         return run, float(run.tally.work)
     totals, leak = moves.sum(1), np.asarray(chain.leak, float)[:, 0]
     onward = sparse.diags_array((1 - leak) / np.where(totals > 0, totals, 1)) @ moves
     system = sparse.csc_array(sparse.eye_array(len(totals)) - onward)
     values = splu(system).solve(np.asarray(chain.rewards, float)[:, 0])
     base = values.astype(model.dtype)
-    memory = run.memory._replace(waiting=np.int32(0))
+    memory = run.memory._replace(waiting=jax.device_put(np.int32(0)))
     return run._replace(base=base, x=(values - base).astype(model.dtype), memory=memory), 1.0
 
 

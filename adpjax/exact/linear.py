@@ -1,6 +1,6 @@
 """Evaluating a policy: solving `x = rhs + discount * P x` for a chain, to a given accuracy."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,7 +12,7 @@ from adpjax.models.model import Model
 from adpjax.pytree import Pytree
 
 _BLOCK = 16
-_LARGEST_FACTORED = 1024
+LARGEST_FACTORED = 1024
 
 
 class System(Pytree):
@@ -26,8 +26,9 @@ class System(Pytree):
     discounts: Array
     relative: ArrayLike
 
-    def __init__(self, chain: Model, relative: ArrayLike = False) -> None:
-        self._set(chain=chain, discounts=1 - chain.leak, relative=relative)
+    @classmethod
+    def of(cls, chain: Model, relative: ArrayLike = False) -> Self:
+        return cls(chain=chain, discounts=1 - chain.leak, relative=relative)
 
     def step(self, x: Array) -> Array:
         return (self.discounts * self.chain.expect(x))[:, 0]
@@ -48,7 +49,7 @@ class System(Pytree):
 
     @property
     def factoring_cost(self) -> int | None:
-        if (states := self.chain.num_states) > _LARGEST_FACTORED:
+        if (states := self.chain.num_states) > LARGEST_FACTORED:
             return None
         return (states**3 // 20 + 30 * states**2) // (self.chain.entries + 3000)
 
@@ -237,7 +238,12 @@ def _by_doubling(next_states: Array, discounts: Array, rhs: Array) -> Array:
         endless = (path[1] == 1) & (path[3] >= len(rhs).bit_length())
         return (~endless & (path[1] > jnp.finfo(rhs.dtype).eps)).any()
 
-    start = rhs, jnp.broadcast_to(discounts, rhs.shape), next_states, jnp.int32(0)
+    start: tuple[Array, ...] = (
+        rhs,
+        jnp.broadcast_to(discounts, rhs.shape),
+        next_states,
+        jnp.int32(0),
+    )
     return lax.while_loop(matters, double, start)[0]
 
 

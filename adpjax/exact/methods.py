@@ -11,7 +11,8 @@ from adpjax.exact import linear
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Gauge
 from adpjax.exact.control import when
-from adpjax.models.model import Model
+from adpjax.models.kernels import largest
+from adpjax.models.model import Model, rounding
 from adpjax.pytree import Pytree
 
 _BLOCK = 15
@@ -24,7 +25,6 @@ class Memory(NamedTuple):
     """What a method carries from one backup to the next."""
 
     turns: Array
-    noise: Array
     size: Array
     leftover: Array
     """The size of the residual that the last evaluation left."""
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
     @staticmethod
     def blank(dtype: jnp.dtype) -> "Memory":
         zero, count = jnp.zeros((), dtype), jnp.int32(0)
-        return Memory(count, zero, zero + jnp.inf, zero, zero + 0.6, zero, count)
+        return Memory(count, zero + jnp.inf, zero, zero + 0.6, zero, count)
 
 
 class Decision(NamedTuple):
@@ -58,7 +58,7 @@ class Task(NamedTuple):
     gauge: Gauge
     goal: Array
     most_work: ArrayLike
-    unwatched: ArrayLike = 0
+    unwatched: Array | int = 0
     """How many iterations may pass without being judged or recorded."""
 
     @property
@@ -110,7 +110,7 @@ class ModifiedPolicyIteration(ValueIteration):
 
     def advance(self, task: Task, memory: Memory) -> Advance:
         chain, residual = task.bellman.chain(task.choice), task.choice.values - task.x
-        system = linear.System(chain.for_sweeps(residual.dtype))
+        system = linear.System.of(chain.for_sweeps(residual.dtype))
         start = when(self.sweeps % 2 == 1, lambda x: residual + system.step(x), residual)
         x = task.x + linear.sweep(system, residual, start, self.sweeps // 2)
         return Advance(x, memory, _work(self.sweeps, chain, task))
@@ -129,7 +129,8 @@ class PolicyIteration(ValueIteration):
         # A long evaluation is spread over several turns, so that the run can be interrupted.
         evaluated = memory.waiting % 100 == 0
         held = bellman.score_of(scores, policy)
-        tied = greedy.values - held <= 2 * (memory.noise + bellman.noise)
+        noise = bellman.noise + 3 * rounding(bellman.model.depth, x.dtype) * largest(x)
+        tied = greedy.values - held <= 2 * noise
         keep = (tied | ~evaluated) & (policy != NO_ACTION)
         choice = Choice(
             jnp.where(keep, held, greedy.values), jnp.where(keep, policy, greedy.policy)
@@ -140,8 +141,7 @@ class PolicyIteration(ValueIteration):
         chain = task.bellman.chain(task.choice).for_sweeps(task.x.dtype)
         x, pace = _evaluate(task, chain, task.target / 16, jnp.inf, memory.rate)
         waiting = jnp.where(pace.finished, 0, memory.waiting + 1)
-        memory = memory._replace(noise=task.gauge.noise, waiting=waiting)
-        return Advance(x, memory, _work(pace.sweeps, chain, task))
+        return Advance(x, memory._replace(waiting=waiting), _work(pace.sweeps, chain, task))
 
 
 class Adaptive(ValueIteration):
@@ -200,7 +200,7 @@ def _evaluate(
     unit = jnp.where(gauge.size > 0, gauge.size, 1)
     rhs = ((task.choice.values - task.x - constant) * (1 / unit)).astype(chain.dtype)
     effort = linear.Effort(*(x.astype(chain.dtype) for x in (target / unit, budget, rate)))
-    x, residual, pace = linear.approach(linear.System(chain, uniform), rhs, effort)
+    x, residual, pace = linear.approach(linear.System.of(chain, uniform), rhs, effort)
     correction = unit * (x + residual).astype(unit.dtype) + constant * (1 + gauge.horizon.longest)
     return task.x + correction, pace
 

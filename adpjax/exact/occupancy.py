@@ -40,7 +40,7 @@ def stationary_distribution(
 
 @jax.jit
 def _visits(chain: Model, start: Array) -> Array:
-    system = System(chain)
+    system = System.of(chain)
     if not chain.discounted:
 
         def leading_to(targets: Array) -> Array:

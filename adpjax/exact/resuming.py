@@ -57,7 +57,7 @@ class Journal:
         counts = {name: saved[name] for name in ("iterations", "work", "first_residual")}
         history = run.history and History(
             *(
-                np.concatenate([saved[f"past_{name}"], np.asarray(blank)])[: len(blank)]
+                jnp.asarray(np.concatenate([saved[f"past_{name}"], blank])[: len(blank)])
                 for name, blank in run.history._asdict().items()
             )
         )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -41,15 +41,16 @@ def _run_from_host(
     model: Model, settings: Settings, initial_values: Array | None, journal: Journal | None
 ) -> Solution:
     ends = not model.discounted and bool(_is_episodic(model))
-    state = _start(
-        ends, model, settings, journal.start_values(initial_values) if journal else initial_values
+    start, next_round = _programs(ends, model, settings)
+    state = start(
+        model, settings, journal.start_values(initial_values) if journal else initial_values
     )
     if journal:
         state = state._replace(run=journal.resumed(state.run)) if ends else journal.resumed(state)
     most_work = math.inf if ends else factoring.first_chance(model, settings)
     running = True
     while running:
-        state = _round(ends, model, settings.replace(most_work=most_work), state)
+        state = next_round(model, settings.replace(most_work=most_work), state)
         running = int(state.tally.status) == RUNNING
         if running and most_work < math.inf:
             state, most_work = factoring.shortcut(model, state, most_work)
@@ -61,9 +62,11 @@ def _run_from_host(
 @jax.jit
 def _run_traced(model: Model, settings: Settings, initial_values: Array | None) -> Solution:
     def whole_run(ends: bool) -> Solution:
-        state = _start(ends, model, settings, initial_values)
+        start, next_round = _programs(ends, model, settings)
         state = lax.while_loop(
-            lambda s: s.tally.running, partial(_round, ends, model, settings), state
+            lambda state: state.tally.running,
+            partial(next_round, model, settings),
+            start(model, settings, initial_values),
         )
         return _finish(ends, model, settings, state)
 
@@ -79,18 +82,24 @@ def _is_episodic(model: Model) -> Array:
     return (model.leak == 0).any()
 
 
-def _by_kind(discounted: Callable, at_discount_one: Callable) -> Callable:
-    def call(ends: bool, model: Model, settings: Settings, argument: Any) -> Any:
-        function = at_discount_one if ends else discounted
-        return model.replicated(function(model, settings, argument))
-
-    return call
+def _programs(ends: bool, model: Model, settings: Settings) -> tuple[Callable, Callable]:
+    """The compiled functions that start a run and that do one round."""
+    return _recent(ends, (type(model), model.shape, model.entries, type(settings.method)))  # type: ignore[arg-type]
 
 
-_start = jax.jit(_by_kind(driver.start, episodic.start), static_argnums=0)
-_round = jax.jit(
-    _by_kind(driver.discounted_round, episodic.episodic_round), static_argnums=0, donate_argnums=3
-)
+# JAX keeps every program that a function has compiled. Each of these takes hundreds of memory
+# mappings, and Linux ends a process at 65,530. So those for the least recent shapes are let go.
+@lru_cache(maxsize=48)
+def _recent(ends: bool, kind_of_run: tuple) -> tuple[Callable, Callable]:
+    def start(model: Model, settings: Settings, initial_values: Array | None) -> Any:
+        begin = episodic.start if ends else driver.start
+        return model.replicated(begin(model, settings, initial_values))
+
+    def next_round(model: Model, settings: Settings, state: Any) -> Any:
+        advance = episodic.episodic_round if ends else driver.discounted_round
+        return model.replicated(advance(model, settings, state))
+
+    return jax.jit(start), jax.jit(next_round, donate_argnums=2)
 
 
 def _finish(ends: bool, model: Model, settings: Settings, state: Any) -> Solution:

@@ -68,7 +68,7 @@ def _transposed(system: linear.System) -> Transposed:
     chain = system.chain
     is_narrow = chain.num_states < _FEWEST_COMPACTED or chain.entries <= 32 * chain.num_states
     if is_narrow or not isinstance(chain, SparseMDP) or chain.tail is not None:
-        return Transposed(chain).replace(discounts=system.discounts)
+        return Transposed.of(chain).replace(discounts=system.discounts)
     to, weights = chain.successors[:, 0].T, chain.probabilities[:, 0].T
 
     def count_run(last: tuple[Array, Array], to: Array) -> tuple[tuple[Array, Array], Array]:
@@ -160,7 +160,7 @@ class _MassKeeping(Transposed):
 
 def long_run(chain: Model, start: Array) -> Array:
     """Where an unending chain's mass settles. The result has no derivative."""
-    system = _MassKeeping(chain)
+    system = _MassKeeping.of(chain)
     noise = rounding(0, start.dtype)
     shares = jnp.maximum(start + solve_fully(system, system.step(start) - start, noise), 0)
     return shares / shares.sum()
@@ -171,7 +171,7 @@ def solve_pinned(chain: Model, rhs: Array) -> Array:
 
     `x[0]` is the long-run average of `rhs`, and `x - x[0]` is its bias.
     """
-    step = jax.linearize(linear.System(chain).step, jnp.zeros_like(rhs))[1]
+    step = jax.linearize(linear.System.of(chain).step, jnp.zeros_like(rhs))[1]
     fixed = lax.stop_gradient(chain).for_sweeps(rhs.dtype)
     shares = long_run(fixed, jnp.full_like(rhs, 1 / len(rhs)))
 
@@ -179,12 +179,12 @@ def solve_pinned(chain: Model, rhs: Array) -> Array:
         gain = (shares * rhs).sum()
         # An error in the gain is a residual that no sweep removes.
         noise = 16 * max(_ACCURACY, rounding(0, rhs.dtype)) * largest(rhs)
-        bias = solve_fully(_Sweeping(fixed), rhs - gain, noise)
+        bias = solve_fully(_Sweeping.of(fixed), rhs - gain, noise)
         return bias - bias[0] + gain
 
     def backwards(_: object, rhs: Array) -> Array:
         noise = rounding(0, rhs.dtype) * jnp.abs(rhs).sum()
-        flow = solve_fully(_MassKeeping(fixed), rhs.at[0].add(-rhs.sum()), noise)
+        flow = solve_fully(_MassKeeping.of(fixed), rhs.at[0].add(-rhs.sum()), noise)
         return flow + shares * (rhs.sum() - flow.sum())
 
     return lax.custom_linear_solve(lambda x: x + x[0] - step(x), rhs, forwards, backwards)

@@ -23,7 +23,7 @@ class Linear(Approximator):
     no constant feature is added. `weights`, [F] or [F, A], start the iteration; they default to 0.
     """
 
-    features: Callable[[Array], Array] | None = static(None)
+    features: Callable[[Array], Array] | None = static(default=None)
     weights: Any = None
     is_exact = True
 

@@ -1,5 +1,6 @@
 """Training in short stretches, with checkpoints between them."""
 
+import functools
 import hashlib
 import time
 from collections.abc import Callable
@@ -27,14 +28,12 @@ def train_with_checkpoints(
             "A fit under `jit` or `vmap` cannot checkpoint. For seeds, pass an array of keys."
         )
     folder, seconds = settings.checkpoint, settings.checkpoint_seconds
-    last = (
-        settings.rounds
-        if settings.pause_at is None
-        else min(int(settings.pause_at), settings.rounds)
-    )  # type: ignore[arg-type]
+    last = settings.rounds
+    if settings.pause_at is not None:
+        last = min(np.asarray(settings.pause_at).item(), last)
     settings = settings.replace(checkpoint=None, checkpoint_seconds=0.0)
     if key.ndim:
-        train = spread(train, (0, None, None, 0, None))
+        train = _over_devices(train)
     fit = train(key, method, function, fit, settings.replace(pause_at=_round_of(fit)))
     leaves, layout = jax.tree.flatten(fit)
     described = {
@@ -47,7 +46,7 @@ def train_with_checkpoints(
     } | {name: getattr(settings, name) for name in ("rounds", "updates", "batch_size", "anneal")}
     checkpoints = Checkpoints(folder, described, seconds)
     if (saved := checkpoints.latest()) is not None:
-        fit = layout.unflatten([saved.get(str(k), leaf) for k, leaf in enumerate(leaves)])
+        fit = jax.tree.unflatten(layout, [saved.get(str(k), leaf) for k, leaf in enumerate(leaves)])
 
     stretch = 1
     while (done := _round_of(fit)) < last:
@@ -64,6 +63,11 @@ def train_with_checkpoints(
         ):
             stretch *= 2
     return fit
+
+
+@functools.cache
+def _over_devices(train: Callable[..., Fit]) -> Callable[..., Fit]:
+    return spread(train, (0, None, None, 0, None))
 
 
 def _round_of(fit: Fit | None) -> int:

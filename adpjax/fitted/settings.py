@@ -19,7 +19,7 @@ class Settings(Pytree):
     """Gradient steps in each round."""
     batch_size: int = 256
     """Examples in each gradient step."""
-    optimizer: optax.GradientTransformation | None = static(None)
+    optimizer: optax.GradientTransformation | None = static(default=None)
     """Any Optax optimiser. The default is Adam."""
     learning_rate: ArrayLike = 5e-3
     """The default optimiser's step size."""
@@ -33,7 +33,7 @@ class Settings(Pytree):
     """Whether to show a progress bar."""
     pause_at: ArrayLike | None = None
     """Stop after this round. The same call with `resume=fit` carries on exactly."""
-    checkpoint: Any = static(None)
+    checkpoint: Any = static(default=None)
     """A folder in which to save the run as it goes, and from which to resume it."""
     checkpoint_seconds: float = 60.0
 

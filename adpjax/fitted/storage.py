@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import os
+import shutil
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -26,28 +28,36 @@ from adpjax.status import ModelError
 FORMAT_VERSION = 1
 
 _DESCRIPTION = "adpjax-fit.json"
+_ARRAYS = "adpjax-arrays-"
 _KINDS = {kind.__name__: kind for kind in (QFit, ValueFit, EvaluationFit)}
 _RECIPES = {recipe.__name__: recipe for recipe in (MLP, ConvNet, Linear)}
 _SETTLED_FIELDS = "observation_shape", "observation_dtype", "masked", "width"
 
 
-def save(fit: Fit, path: str | os.PathLike[str]) -> None:
-    """Write a fit, or many from `jax.vmap`, to a folder that is new, empty or holds a fit."""
+def destination(path: str | os.PathLike[str]) -> Path:
+    """Check that a fit could be saved here without harm, which is best known before training."""
+    folder = Path(path).expanduser()
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not any(folder.glob(f"{_ARRAYS}*"))):
+        raise FileExistsError(f"{folder} holds something other than a fit. Choose another path.")
+    return folder
+
+
+def save(fit: Fit, path: str | os.PathLike[str], names: Any = None) -> None:
+    """Write a fit, or many from `jax.vmap`, to a folder that is new, empty or holds a fit.
+
+    An earlier fit stays whole until the description, which names the folder of arrays, is replaced.
+    """
     import orbax.checkpoint as ocp  # It takes a second to import.
 
-    folder = Path(path).resolve()
-    if (
-        folder.exists()
-        and not (folder / _DESCRIPTION).exists()
-        and (folder.is_file() or any(folder.iterdir()))
-    ):
-        raise FileExistsError(f"{folder} holds something other than a fit. Choose another path.")
+    folder, arrays_name = destination(path).resolve(), f"{_ARRAYS}{uuid.uuid4().hex}"
     fields = dict(vars(fit))
     settled = {name: fields.pop(name) for name in _SETTLED_FIELDS if name in fields}
     leaves = {name: [np.asarray(x) for x in jax.tree.leaves(tree)] for name, tree in fields.items()}
     description = {
         "format_version": FORMAT_VERSION,
         "kind": type(fit).__name__,
+        "arrays": arrays_name,
+        "names": names,
         "settled": settled,
         "network": _recipe(fit.function),
         "outputs": fit.function.outputs,
@@ -58,8 +68,12 @@ def save(fit: Fit, path: str | os.PathLike[str]) -> None:
     # Orbax refuses empty arrays; their shapes are enough to rebuild them.
     arrays = {f"{name}-{i}": x for name in leaves for i, x in enumerate(leaves[name]) if x.size}
     with ocp.StandardCheckpointer() as checkpointer:
-        checkpointer.save(folder / "arrays", arrays, force=True)
-    (folder / _DESCRIPTION).write_text(json.dumps(description))
+        checkpointer.save(folder / arrays_name, arrays)
+    draft = folder / arrays_name / _DESCRIPTION
+    draft.write_text(json.dumps(description))
+    draft.replace(folder / _DESCRIPTION)
+    for stale in set(folder.glob(f"{_ARRAYS}*")) - {folder / arrays_name}:
+        shutil.rmtree(stale)
 
 
 def load(
@@ -72,7 +86,7 @@ def load(
         problem: Needed for a fit of values, and to go on growing a batch.
         policy: Needed for an evaluation.
     """
-    description, leaves = _read(Path(path).resolve())
+    description, leaves = _read(Path(path).expanduser().resolve())
     kind = _KINDS[description["kind"]]
     settled = description["settled"]
     settled["observation_shape"] = tuple(settled["observation_shape"])
@@ -104,9 +118,7 @@ def load(
     return kind(**fields, **settled)
 
 
-def _read(folder: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    import orbax.checkpoint as ocp
-
+def describe(folder: Path) -> dict[str, Any]:
     if not (folder / _DESCRIPTION).is_file():
         raise FileNotFoundError(f"There is no saved fit in {folder}.")
     description = json.loads((folder / _DESCRIPTION).read_text())
@@ -114,8 +126,15 @@ def _read(folder: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
         raise ModelError(
             f"{folder} has format {version}; this adpjax reads format {FORMAT_VERSION}."
         )
+    return description
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    import orbax.checkpoint as ocp
+
+    description = describe(folder)
     with ocp.PyTreeCheckpointer() as checkpointer:
-        arrays = checkpointer.restore(folder / "arrays")
+        arrays = checkpointer.restore(folder / description["arrays"])
     return description, {
         name: [arrays[f"{name}-{i}"] if all(s) else np.zeros(s) for i, s in enumerate(shapes)]
         for name, shapes in description["shapes"].items()

@@ -76,14 +76,14 @@ def load(path: FilePath) -> Any:
         if DESCRIPTION not in arrays:
             raise ModelError(f"{path} was not written by `adpjax.io.save`. Try `read_model`.")
         try:
-            description = checked_description(path, arrays[DESCRIPTION].tobytes())
+            description = _checked_description(path, arrays[DESCRIPTION].tobytes())
             restore = _restore_solution if description["kind"] == "solution" else _restore_table
             return restore(description, arrays)
         except KeyError as error:
             raise ModelError(f"{path} is damaged: {error.args[0]} (missing).") from None
 
 
-def checked_description(path: Path, text: bytes) -> dict[str, Any]:
+def _checked_description(path: Path, text: bytes) -> dict[str, Any]:
     try:
         description = json.loads(text)
         version = int(description["format_version"])

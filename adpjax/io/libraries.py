@@ -55,7 +55,7 @@ def from_mdptoolbox(P: Any, R: Any, discount: ArrayLike) -> DenseMDP | SparseMDP
             f"`P` has shape {list(P.shape)}, but pymdptoolbox's layout is [A, S, S]. For "
             "[S, A, S], use `adpjax.DenseMDP`."
         )
-    R = as_array("R", [r.toarray() for r in R] if _holds_sparse(R) else _stacked(R), float)
+    R = as_array("R", _stacked([r.toarray() for r in R] if _holds_sparse(R) else R), float)
     return DenseMDP(jnp.swapaxes(P, 0, 1), jnp.swapaxes(R, 0, 1) if R.ndim == 3 else R, discount)
 
 

@@ -1,9 +1,6 @@
 """A fit that knows the columns and the actions of the log that it came from."""
 
 import dataclasses
-import json
-import tempfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from adpjax import fitted
-from adpjax.io.archive import FORMAT_VERSION, checked_description
+from adpjax.fitted import storage
 from adpjax.io.headers import plain, some
 from adpjax.io.sources import FilePath, Source, open_sheet
-
-_NAMES = "adpjax-names.json"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -54,47 +49,20 @@ class NamedFit:
 
     def save(self, path: FilePath) -> None:
         """Write a folder for `adpjax.io.load`. An earlier fit stays until this is complete."""
-        folder = fit_destination(path)
-        folder.mkdir(parents=True, exist_ok=True)
         names = {
-            "format_version": FORMAT_VERSION,
             "features": self.features,
             "actions": self.actions.tolist(),
             "minimize": self.minimize,
-            "fingerprint": _fingerprint(self.fit),
         }
-        with tempfile.TemporaryDirectory(prefix=".adpjax-", dir=folder) as scratch:
-            draft = Path(scratch, "new")
-            self.fit.save(draft)
-            (draft / _NAMES).write_text(json.dumps(names))
-            for part in list(draft.iterdir()):
-                if (old := folder / part.name).exists():
-                    old.rename(Path(scratch, f"old-{part.name}"))
-                part.rename(old)
+        storage.save(self.fit, path, names)
 
     def __repr__(self) -> str:
         return f"NamedFit(features {some(self.features)}; actions {some(self.actions)}; {self.fit})"
 
 
-def fit_destination(path: FilePath) -> Path:
-    """Check that a fit could be saved here without harm, which is best known before training."""
-    folder = Path(path).expanduser()
-    if folder.is_file() or (any(folder.glob("[!.]*")) and not any(folder.glob("adpjax-*.json"))):
-        raise FileExistsError(f"{folder} holds something other than a fit. Choose another path.")
-    return folder
-
-
 def load_fit(path: FilePath) -> Any:
     """A `NamedFit` if the folder has names, or else a plain fit. See `adpjax.fitted.load`."""
-    folder = Path(path).expanduser()
-    fit = fitted.load(folder)
-    if not (file := folder / _NAMES).exists():
-        return fit
-    names = checked_description(file, file.read_bytes())
-    if names["fingerprint"] != _fingerprint(fit):  # A plain fit has since been saved here.
+    fit, names = storage.load(path), storage.describe(Path(path).expanduser())["names"]
+    if names is None:
         return fit
     return NamedFit(fit, tuple(names["features"]), pd.Index(names["actions"]), names["minimize"])
-
-
-def _fingerprint(fit: Any) -> int:
-    return zlib.crc32(np.nan_to_num(np.asarray(fit.history.loss, "<f4")).tobytes())

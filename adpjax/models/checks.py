@@ -128,7 +128,7 @@ def as_array(name: str, value: ArrayLike, dtype: type, *shapes: tuple[int, ...])
     if dtype is not float and array.dtype.kind != "b" and is_concrete(array):
         _check_whole(name, np.asarray(array), flags=dtype is bool)
     # NumPy arrays are copied: JAX could otherwise share memory that the caller goes on to change.
-    return jnp.array(array, dtype, copy=not isinstance(array, Array) or None)
+    return (jnp.asarray if isinstance(array, Array) else jnp.array)(array, dtype)
 
 
 def _check_whole(name: str, array: np.ndarray, flags: bool) -> None:

@@ -67,7 +67,7 @@ def _shifted(recipe: Recipe, room: float) -> Stored | None:
             return None
     assert shifts is not None
     span, first = count - int(np.ptp(shifts)), 0
-    successors = np.zeros((count, width), index_type(span))
+    successors: np.ndarray = np.zeros((count, width), index_type(span))
     probabilities = np.zeros((count, width), matrices[0].dtype)
     while matrices:
         matrix = matrices.pop(0)
@@ -112,10 +112,10 @@ def _chunks(function: Callable[[Recipe, Any], Any], recipe: Recipe, length: int)
 
     upcoming = start(0)
     for first in range(0, count, length):
-        leaves, structure = jax.tree.flatten(upcoming)
+        current = upcoming
         if first + length < count:
             upcoming = start(first + length)
-        yield structure.unflatten(np.asarray(x)[: count - first] for x in leaves)
+        yield jax.tree.map(lambda x, left=count - first: np.asarray(x)[:left], current)
 
 
 def _joined(surveys: list[Survey]) -> Survey:

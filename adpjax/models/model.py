@@ -1,6 +1,6 @@
 """What exact solvers ask of a model, and the two ways in which any model can follow a policy."""
 
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,9 +27,8 @@ class Model(Pytree):
     subclass replaces where it knows a faster or more accurate way.
     """
 
-    if TYPE_CHECKING:
-        rewards: Array
-        discount: Array
+    if TYPE_CHECKING:  # A subclass may make either a field or a property.
+        rewards = discount = cast(Any, None)
 
     terminal = None
     """Which states are worth 0, as bool [S]. Their allowed rewards must be 0."""
@@ -109,10 +108,10 @@ class Model(Pytree):
     def for_sweeps(self, dtype: jnp.dtype) -> "Model":
         """A chain, made ready for many calls of `expect` on values of this type."""
 
-        def cast(x: Array) -> Array:
+        def converted(x: Array) -> Array:
             return jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
 
-        return lax.optimization_barrier(jax.tree.map(cast, self))
+        return lax.optimization_barrier(jax.tree.map(converted, self))
 
     def replicated(self, tree: T) -> T:
         """These arrays, whole on every device that holds a part of the model."""
@@ -152,12 +151,12 @@ class View(Model):
     entries = property(lambda self: self.model.entries)
     depth = property(lambda self: self.model.depth)
     drift_depth = property(lambda self: self.model.drift_depth)
-    rewards = property(lambda self: self.model.rewards)  # type: ignore[assignment]
-    reward_error = property(lambda self: self.model.reward_error)  # type: ignore[assignment]
-    stores_rewards = property(lambda self: self.model.stores_rewards)  # type: ignore[assignment]
-    terminal = property(lambda self: self.model.terminal)  # type: ignore[assignment]
-    discounted = property(lambda self: self.model.discounted)  # type: ignore[assignment]
-    discount = property(lambda self: 1 - self.leak)  # type: ignore[assignment]
+    rewards = property(lambda self: self.model.rewards)
+    reward_error = property(lambda self: self.model.reward_error)
+    stores_rewards = property(lambda self: self.model.stores_rewards)
+    terminal = property(lambda self: self.model.terminal)
+    discounted = property(lambda self: self.model.discounted)
+    discount = property(lambda self: 1 - self.leak)
 
     def replicated(self, tree: T) -> T:
         return self.model.replicated(tree)
@@ -185,7 +184,7 @@ class Following(_Chain):
     actions: Array
 
     @property
-    def rewards(self) -> Array:  # type: ignore[override]
+    def rewards(self) -> Array:
         return pick(self.model.rewards, self.actions)
 
     @property
@@ -206,7 +205,7 @@ class Mixture(_Chain):
     weights: Array
 
     @property
-    def rewards(self) -> Array:  # type: ignore[override]
+    def rewards(self) -> Array:
         return _average(self.weights, self.model.rewards)
 
     @property

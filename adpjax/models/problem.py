@@ -19,9 +19,9 @@ class Outcome(NamedTuple):
     """What an action leads to. Nothing is earned after an outcome that is `terminated`."""
 
     next_state: State
-    reward: ArrayLike
-    probability: ArrayLike = 1.0
-    terminated: ArrayLike = False
+    reward: Any
+    probability: Any = 1.0
+    terminated: Any = False
 
 
 class Problem(Pytree):
@@ -103,7 +103,7 @@ def broadcast_outcomes(problem: Problem, outcome: Outcome, state: State) -> Outc
             f"{type(problem).__name__}.outcomes must list its probabilities along one axis, not in "
             f"shape {probability.shape}. Use `ravel` on it and on the other fields."
         )
-    if jax.tree.structure(outcome.next_state) != jax.tree.structure(state):
+    if len({jax.tree.structure(x) for x in (outcome.next_state, state)}) > 1:
         raise ModelError(
             f"{type(problem).__name__}.outcomes must return a next_state with the fields of its "
             "state. Make it with `state._replace(...)` or `self.states(...)`."

@@ -71,7 +71,7 @@ class Composed(Recipe):
             return outcome._replace(
                 reward=jnp.where(inside | self.clip, reward + outcome.reward, jnp.nan),
                 probability=jnp.where(share == 0, 0, share * outcome.probability),
-                terminated=None if given.terminated is False else outcome.terminated,  # type: ignore[arg-type]
+                terminated=None if given.terminated is False else outcome.terminated,
             )
 
         nested = jax.vmap(from_corner)(corners, shares)
@@ -134,8 +134,8 @@ class LazyShockMDP(StagedMDP):
 
     stores_rewards = False
 
-    @property
-    def rewards(self) -> Array:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def rewards(self) -> Array:
         return jnp.where(self.valid, _shock_rewards(self.problem), jnp.nan)
 
     @property

@@ -21,7 +21,9 @@ def partial_jvp(function: Callable, primals: tuple, tangents: tuple, has_aux: bo
     }
 
     def of_changing(changing: dict[int, Array]) -> Any:
-        return function(*structure.unflatten(changing.get(k, x) for k, x in enumerate(leaves)))
+        return function(
+            *jax.tree.unflatten(structure, (dict(enumerate(leaves)) | changing).values())
+        )
 
     return jax.jvp(of_changing, ({k: leaves[k] for k in changes},), (changes,), has_aux=has_aux)
 

@@ -25,7 +25,7 @@ class Unending(View):
         return Unending(model=model)
 
     @property
-    def rewards(self) -> Array:  # type: ignore[override]
+    def rewards(self) -> Array:
         """NaN if episodes end, since under `jit` that cannot be refused."""
         ends = self.model.ending is not None and self.model.ending.any()
         return jnp.where(ends, jnp.nan, self.model.rewards)

@@ -39,6 +39,6 @@ def tandem(
     return SparseMDP(
         np.broadcast_to(np.stack(after, -1)[:, None], shape),
         jnp.broadcast_to(chances, shape),
-        -holding_cost * (first + second)[:, None] - fast_cost * hurried.sum(1),
+        holding_cost * -(first + second)[:, None] - fast_cost * hurried.sum(1),
         discount,
     )

@@ -8,7 +8,7 @@ import numpy as np
 import adpjax as adp
 from adpjax.checkpoints import Checkpoints
 
-ROUNDS = 100
+ROUNDS = 60
 
 
 def fit(**options):
@@ -16,7 +16,14 @@ def fit(**options):
     data = adp.Transitions(here, np.arange(64) % 2, here[:, 0], there, np.zeros(64, bool))
     keys = jax.random.split(jax.random.key(0), 3)
     return adp.fitted_q_iteration(
-        keys, data, 0.5, rounds=ROUNDS, updates=2, batch_size=16, **options
+        keys,
+        data,
+        0.5,
+        network=adp.fitted.MLP((4,)),
+        rounds=ROUNDS,
+        updates=2,
+        batch_size=16,
+        **options,
     )
 
 

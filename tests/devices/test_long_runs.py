@@ -82,3 +82,11 @@ def test_fitted_seeds_resume_on_another_number_of_devices(launch, tmp_path):
         np.testing.assert_allclose(resumed.history.loss, whole.history.loss, 1e-4)
         with pytest.raises(adp.ModelError, match="its learning_rate is"):
             long_fit.fit(checkpoint=tmp_path, learning_rate=0.1)
+
+
+def test_the_first_format_of_fitted_runs_opens(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fit_checkpoint_v1", tmp_path / "run")
+    with jax.enable_x64(False):
+        assert list(long_fit.fit(checkpoint=folder, pause_at=1).round) == [20] * 3
+        resumed, whole = (long_fit.fit(checkpoint=x) for x in (folder, tmp_path / "new"))
+    np.testing.assert_allclose(resumed.history.loss, whole.history.loss, 1e-2)

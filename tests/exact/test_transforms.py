@@ -1,7 +1,10 @@
 """Building and solving under `jit` and `vmap`."""
 
+import functools
+import gc
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -11,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adpjax as adp
+from adpjax.exact import linear, running
 from tests.support import METHODS, dense, exact_values, padded, random_table, rectangular
 
 
@@ -97,3 +101,21 @@ def test_solving_loads_no_heavy_library():
     heavy = {"flax", "optax", "gymnax", "pandas", "matplotlib"}
     code = f"import sys, adpjax; adpjax.solve, adpjax.SparseMDP; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's memory mappings.")
+def test_programs_for_old_shapes_are_let_go(monkeypatch):
+    monkeypatch.setattr(running, "_recent", functools.lru_cache(1)(running._recent.__wrapped__))
+    models, mappings = [adp.problems.forest(ages) for ages in (41, 42, 43)], []
+    for model in models:
+        gc.collect()
+        mappings.append(Path("/proc/self/maps").read_text().count("\n"))
+        adp.value_iteration(model)
+    assert mappings[2] - mappings[1] < (mappings[1] - mappings[0]) / 4
+
+
+def test_a_pair_of_sweeps_is_not_fused_into_quadratic_work():
+    model = adp.problems.garnet(jax.random.key(0), 1000, 1, 30)
+    sweep = jax.jit(lambda model, x: linear.sweep(linear.System.of(model), x, x, 1))
+    kernels = sweep.lower(model, jnp.zeros(1000)).compile().as_text().split("\n}\n")
+    assert max(kernel.count(" gather(") for kernel in kernels) == 1

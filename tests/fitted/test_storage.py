@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import adpjax as adp
@@ -75,6 +78,28 @@ def test_many_runs_and_own_features_round_trip(tmp_path):
         load(tmp_path, problem=Corridor())
     with pytest.raises(adp.ModelError, match="other parameters"):
         load(tmp_path, network=Linear(), problem=Corridor())
+
+
+def test_a_failed_save_leaves_the_earlier_fit_whole(tmp_path, monkeypatch):
+    fit = adp.fitted_q_iteration(KEY, corridor_data(), 0.9, **QUICK)
+    fit.save(tmp_path)
+    other = fit.replace(caution=1.0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", Mock(side_effect=OSError("The disk is full.")))
+        with pytest.raises(OSError, match="disk is full"):
+            other.save(tmp_path)
+    assert_same(load(tmp_path), fit)
+    other.save(tmp_path)
+    assert load(tmp_path).caution == 1
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_the_first_format_opens():
+    """The folder is what users hold. Never rewrite it: add a new one for a new version."""
+    named = adp.io.load(Path(__file__).parent / "saved_v1")
+    table = named.act(pd.DataFrame({"wear": [0.05, 0.9]}))
+    assert list(table.action) == ["run", "repair"]
+    np.testing.assert_allclose(table.value, [-2.68032, -3.14172], 1e-4)
 
 
 def test_other_folders_and_other_versions_are_refused(tmp_path):

@@ -170,7 +170,7 @@ def test_large_tables_are_merged_shifted_or_streamed_alike(monkeypatch):
     for model in (streamed, shifted):
         assert_allclose(adp.q_values(model, values), adp.q_values(merged, values))
         assert_allclose(jax.jit(type(model).drift)(model, values), merged.drift(values), atol=1e-12)
-    best = adp.solve(shifted, tol=1e-8).values
+    best = adp.solve(adp.shard(shifted), tol=1e-8).values
     assert_allclose(adp.q_values(merged, best).max(1), best, atol=1e-7, rtol=0)
 
 
