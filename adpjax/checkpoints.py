@@ -22,6 +22,7 @@ class Checkpoints:
         import orbax.checkpoint as ocp  # It takes a second to import.
 
         self.folder, self._ocp, self._seconds = Path(folder).resolve(), ocp, seconds
+        self.folder.mkdir(parents=True, exist_ok=True)
         self._settings = {"format_version": FORMAT_VERSION} | settings
         # The prefix keeps Orbax from taking other numbered folders for its own, and deleting them.
         options = ocp.CheckpointManagerOptions(

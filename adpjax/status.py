@@ -21,7 +21,7 @@ class Status(enum.IntEnum):
     VARYING_GAIN = 6
     """The long-run average reward differs between states."""
     DIVERGED = 7
-    """A fit blew up or left the range that the rewards allow."""
+    """A fit blew up, left the range that the rewards allow, or collapsed to a constant."""
 
 
 class ModelError(ValueError):

@@ -3,6 +3,11 @@ import os
 import jax
 import pytest
 
+# XLA's older code generator compiles in two thirds of the time. Set XLA_FLAGS to do without it.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
+)
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _share_compiled_programs(tmp_path_factory):

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact import derivatives, driver, linear
+from adpjax.exact import derivatives, driver, factoring, linear
 from adpjax.exact.bellman import Bellman
 from adpjax.exact.bounds import Horizon, default_tolerance, measure
 from adpjax.exact.control import when
@@ -21,13 +21,15 @@ from adpjax.exact.loops import settle
 from adpjax.exact.methods import Adaptive
 from adpjax.exact.solution import Solution, failure, named
 from adpjax.exact.stopping import Limits
-from adpjax.models.checks import as_number
+from adpjax.models.checks import as_number, as_temperature
 from adpjax.models.model import Model
 from adpjax.models.problem import Problem
 from adpjax.models.tabulation import as_model
 from adpjax.models.unending import MOVING, Unending
 from adpjax.pytree import frozen, is_concrete, is_traced
 from adpjax.status import SolveError, Status
+
+_WORK_BEFORE_FACTORING = 2048
 
 
 class AverageSolution(Solution):
@@ -66,8 +68,7 @@ def solve_average(
         dtype(np.nan) if tol is None else as_number("tol", tol, dtype, 0),
         as_number("max_iterations", max_iterations, np.int32, 1),
     )
-    if temperature is not None:
-        temperature = as_number("temperature", temperature, dtype, 0)
+    temperature = as_temperature(temperature, model.dtype)
     unending = Unending.of(model)
     settings = frozen(Settings(method=Adaptive(), limits=limits, temperature=temperature))
     state = _start(unending, settings)
@@ -77,6 +78,8 @@ def solve_average(
         )
     else:
         while state.run.tally.running:
+            if temperature is None and state.run.tally.work > _WORK_BEFORE_FACTORING:
+                state = state._replace(run=factoring.with_bias(unending, state.run, state.residual))
             state = _round(unending, settings, state)
     solution = _finish(settings, state, throw).replace(**named(model))
     if throw and is_concrete(solution) and not solution.converged:

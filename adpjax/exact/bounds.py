@@ -5,6 +5,7 @@ discount / (1 - discount). Where discounts differ, each end takes the horizon th
 (MacQueen 1966; Porteus 1971). Rounding widens both ends.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -39,8 +40,8 @@ class Gauge(NamedTuple):
     high: Array
     size: Array
     """The part of the residual that iterating has to remove."""
-    reach: Array
-    """The largest `abs(x)`."""
+    grain: Array
+    """The size of residual that the rounding of one backup usually leaves."""
     shift: Array
     """The constant to add to `Tx` for the best estimate of the values."""
     scale: Array
@@ -85,11 +86,13 @@ def measure(
     shift = jnp.where((below > 0) | (above < 0), (below + above) / 2, 0)
     scale = jnp.maximum(highest + shift, -lowest - shift)
     few_roundings = rounding(0, low.dtype)
+    temperature = 0 if bellman.temperature is None else bellman.temperature
+    entropy = temperature * (1 + math.log(bellman.model.num_actions))
     return Gauge(
         low=low,
         high=high,
         size=width(low, high, horizon.uniform),
-        reach=reach,
+        grain=jnp.finfo(low.dtype).eps * (2 * bellman.model.depth**0.5 * reach + entropy),
         shift=shift,
         scale=scale,
         remaining=jnp.maximum(above - shift, shift - below),

@@ -78,7 +78,7 @@ def _discounted(chain: Model, push: Array) -> Array:
 
 def _episodic(chain: Model, push: Array) -> Array:
     # A policy that rests in a free loop has in effect ended there.
-    moving = ~find_loops(lax.stop_gradient(chain), single_choice=False).members
+    moving = ~find_loops(lax.stop_gradient(chain)).members
     system = System.of(chain)
     system = system.replace(discounts=system.discounts * moving[:, None])
     return solve_linear(system, jnp.where(moving, push, 0))

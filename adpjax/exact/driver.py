@@ -82,8 +82,7 @@ def iterate(
         choice, shortfall, counts, final = method.decide(bellman, run.x, run.policy, run.memory)
         gauge = measure(bellman, run.x, choice, run.policy, horizon)
         widened = gauge._replace(noise=gauge.noise + shortfall)
-        depth = bellman.model.depth
-        tally, goal, shift = judge(run.tally, widened, settings.limits, depth, counts, final)
+        tally, goal, shift = judge(run.tally, widened, settings.limits, counts, final)
         tally = tally if proved else tally._replace(bound=jnp.full_like(tally.bound, jnp.inf))
         _show(settings.title, tally, gauge, goal)
         unwatched = 0 if run.history else settings.limits.max_iterations - tally.iterations - 1

@@ -44,7 +44,7 @@ class Episodes(NamedTuple):
 
 def start(model: Model, settings: Settings, initial_values: Array | None) -> Episodes:
     run, count = driver.start(model, settings, initial_values), jnp.int32(0)
-    loops = find_loops(model, single_choice=settings.temperature is not None)
+    loops = find_loops(model)
     if settings.method.needs_ending_policy:
         # It is evaluated first, unless the caller has supplied values.
         memory = run.memory._replace(waiting=count + (initial_values is None))
@@ -67,7 +67,12 @@ def episodic_round(model: Model, settings: Settings, state: Episodes) -> Episode
             bellman, settings, state.run, horizon, most_work.astype(model.dtype), proved=False
         )
         status = run.tally.status
-        claim = jnp.where(status == Status.INVALID_INPUT, RUNNING, status)
+        if settings.temperature is not None:
+            # The longer a policy lingers over a choice in a free loop, the more entropy it earns.
+            lingers = loops.members & ((model.rewards != -jnp.inf).sum(1) > 1)
+            status = jnp.where(lingers.any() & (settings.temperature > 0), Status.UNBOUNDED, status)
+        settled = (status == Status.INVALID_INPUT) | (status == Status.UNBOUNDED)
+        claim = jnp.where(settled, RUNNING, status).astype(jnp.int32)
         state = state._replace(run=run, claim=claim, rounds=state.rounds + 1)
         return state.with_status(jnp.where(claim == RUNNING, status, RUNNING))
 

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from adpjax.exact.bellman import choose, q_table
 from adpjax.exact.solution import Solution, failure, named
-from adpjax.models.checks import as_number, as_values
+from adpjax.models.checks import as_temperature, as_values
 from adpjax.models.kernels import largest, pick, sum_depth
 from adpjax.models.model import Model, rounding
 from adpjax.models.problem import Problem
@@ -21,12 +21,6 @@ from adpjax.pytree import is_concrete, is_traced
 from adpjax.status import ModelError, Status
 
 Source = Model | Problem
-
-_NEEDS_A_KNOWN_TIME = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-)
 
 
 def backward_induction(
@@ -50,8 +44,7 @@ def backward_induction(
         last = as_values("terminal_values", terminal_values, final.num_states)
     if final.terminal is not None:
         last = jnp.where(final.terminal, 0, last)
-    if temperature is not None:
-        temperature = as_number("temperature", temperature, final.dtype.type, 0)
+    temperature = as_temperature(temperature, final.dtype)
     if callable(model) and horizon > 0:
         stages = _varying(model, horizon, last, temperature, is_traced(final, last, temperature))
     else:
@@ -112,7 +105,7 @@ def _varying(
 ) -> _Stage:
     """The function itself is never compiled and kept, since what it refers to may change."""
     if traced:
-        with contextlib.suppress(*_NEEDS_A_KNOWN_TIME):
+        with contextlib.suppress(TypeError):  # The function needs to know the time.
             return _scanned(at_time, horizon, last, temperature)
     stages, later = [], (last, jnp.zeros((), last.dtype))
     for time in reversed(range(horizon)):

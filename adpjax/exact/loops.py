@@ -42,12 +42,9 @@ def settle(grow: Callable[[Array], Array], start: Array) -> Array:
     return lax.while_loop(lambda last: last[1], step, (start, jnp.array(True)))[0]
 
 
-def find_loops(model: Model, single_choice: bool) -> Loops:
-    """With `single_choice`, only states with one action count, as any choice earns entropy."""
+def find_loops(model: Model) -> Loops:
     states = jnp.arange(model.num_states, dtype=jnp.int32)
     free = (model.rewards == 0) & (model.leak == 0)
-    if single_choice:
-        free &= (model.rewards != -jnp.inf).sum(1, keepdims=True) == 1
     # Ranks in a scrambled order split a long chain of loops in few rounds, as in quicksort. They
     # are distinct floats, made from the bits of an odd multiple of the state's number.
     bits = (states.astype(jnp.uint32) * jnp.uint32(2654435761)) % jnp.uint32(2**30)

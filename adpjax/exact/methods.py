@@ -193,14 +193,17 @@ def _evaluate(
 ) -> tuple[Array, linear.Pace]:
     """Move `x` towards the values of the chosen policy, until the residual's size is `target`."""
     gauge, uniform = task.gauge, task.gauge.horizon.uniform
-    budget = jnp.minimum(budget, task.most_work * (task.bellman.model.entries / chain.entries))
+    system = linear.System.of(chain, uniform)
+    most = task.most_work * (task.bellman.model.entries / chain.entries)
+    # However short a round is, it leaves time to get as far as a direct solve.
+    budget = jnp.minimum(budget, jnp.maximum(most, (system.direct_cost or 0) + 64))
     # The constant part of the residual has a known effect. What is left is scaled to size 1, so
     # that its digits all count even in float32.
     constant = jnp.where(uniform & (gauge.shift != 0), (gauge.low + gauge.high) / 2, 0)
     unit = jnp.where(gauge.size > 0, gauge.size, 1)
     rhs = ((task.choice.values - task.x - constant) * (1 / unit)).astype(chain.dtype)
     effort = linear.Effort(*(x.astype(chain.dtype) for x in (target / unit, budget, rate)))
-    x, residual, pace = linear.approach(linear.System.of(chain, uniform), rhs, effort)
+    x, residual, pace = linear.approach(system, rhs, effort)
     correction = unit * (x + residual).astype(unit.dtype) + constant * (1 + gauge.horizon.longest)
     return task.x + correction, pace
 

@@ -1,21 +1,27 @@
 """Where a policy spends its time."""
 
+from typing import NoReturn
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.exact import factoring
 from adpjax.exact.linear import System
 from adpjax.exact.loops import settle
-from adpjax.exact.systems import long_run, solve_linear
+from adpjax.exact.systems import MOST_SWEEPS, long_run, solve_linear
 from adpjax.models import checks
 from adpjax.models.model import Model
 from adpjax.models.policies import policy_chain
 from adpjax.models.problem import Problem
 from adpjax.models.tabulation import as_model
 from adpjax.models.unending import Unending
-from adpjax.pytree import is_concrete
+from adpjax.pytree import is_concrete, is_traced
 from adpjax.status import ModelError, SolveError, Status
+
+_SWEEPS_BEFORE_FACTORING = 8192.0
 
 
 def occupancy(model: Model | Problem, policy: ArrayLike, start: ArrayLike | None = None) -> Array:
@@ -35,7 +41,14 @@ def stationary_distribution(
     `start` is as for `occupancy`. It matters only if the chain has several closed classes.
     """
     chain, start = _prepared(Unending.of(as_model(model)), policy, start)
-    return _found(_long_run(chain, start), "The chain mixes too slowly.")
+    if not is_traced(chain, start):
+        if np.isfinite(shares := _long_run(chain, start, _SWEEPS_BEFORE_FACTORING)).all():
+            return shares
+        start = factoring.settled(chain, start, MOST_SWEEPS * chain.entries / 100)
+    return _found(
+        _long_run(chain, start, float(MOST_SWEEPS)),
+        "The chain mixes too slowly. Use `occupancy` with a discount near 1, or `rollout`.",
+    )
 
 
 @jax.jit
@@ -52,9 +65,18 @@ def _visits(chain: Model, start: Array) -> Array:
     return solve_linear(system, start, transposed=True)
 
 
+@jax.custom_jvp
 @jax.jit
-def _long_run(chain: Model, start: Array) -> Array:
-    return long_run(chain.for_sweeps(start.dtype), start)
+def _long_run(chain: Model, start: Array, most_sweeps: float) -> Array:
+    return long_run(chain.for_sweeps(start.dtype), start, most_sweeps)
+
+
+@_long_run.defjvp
+def _refuse(primals: tuple, tangents: tuple) -> NoReturn:
+    raise TypeError(
+        "`stationary_distribution` has no derivative. `occupancy` has one, and so has the gain of "
+        "`solve_average`."
+    )
 
 
 def _prepared(model: Model, policy: ArrayLike, start: ArrayLike | None) -> tuple[Model, Array]:

@@ -9,7 +9,7 @@ import jax
 from jax import Array, lax
 
 from adpjax import progress
-from adpjax.exact import driver, episodic, factoring
+from adpjax.exact import driver, episodic, factoring, linear
 from adpjax.exact.control import on_cpu, when
 from adpjax.exact.driver import Settings
 from adpjax.exact.loops import as_actions
@@ -84,13 +84,17 @@ def _is_episodic(model: Model) -> Array:
 
 def _programs(ends: bool, model: Model, settings: Settings) -> tuple[Callable, Callable]:
     """The compiled functions that start a run and that do one round."""
-    return _recent(ends, (type(model), model.shape, model.entries, type(settings.method)))  # type: ignore[arg-type]
+    kind_of_run: Any = type(model), model.shape, model.entries, type(settings.method)
+    # JAX 0.10 still has an older code generator, which compiles in half the time. It is slower only
+    # on large tables, and cannot be chosen inside another `jit`.
+    quick = on_cpu() and not (linear.is_large(model) or is_traced(model, settings))
+    return _recent(ends, quick and jax.__version_info__ < (0, 11), kind_of_run)
 
 
 # JAX keeps every program that a function has compiled. Each of these takes hundreds of memory
 # mappings, and Linux ends a process at 65,530. So those for the least recent shapes are let go.
 @lru_cache(maxsize=48)
-def _recent(ends: bool, kind_of_run: tuple) -> tuple[Callable, Callable]:
+def _recent(ends: bool, quick: bool, kind_of_run: tuple) -> tuple[Callable, Callable]:
     def start(model: Model, settings: Settings, initial_values: Array | None) -> Any:
         begin = episodic.start if ends else driver.start
         return model.replicated(begin(model, settings, initial_values))
@@ -99,7 +103,8 @@ def _recent(ends: bool, kind_of_run: tuple) -> tuple[Callable, Callable]:
         advance = episodic.episodic_round if ends else driver.discounted_round
         return model.replicated(advance(model, settings, state))
 
-    return jax.jit(start), jax.jit(next_round, donate_argnums=2)
+    jit = partial(jax.jit, compiler_options={"xla_cpu_use_fusion_emitters": False} if quick else {})
+    return jit(start), jit(next_round, donate_argnums=2)
 
 
 def _finish(ends: bool, model: Model, settings: Settings, state: Any) -> Solution:

@@ -89,8 +89,8 @@ def failure(solution: Solution, tol: float | None) -> Exception:
     match status:
         case Status.INVALID_INPUT:
             return ModelError(
-                "The model gives NaN or infinite values. If it was built under `jit` or `vmap`, "
-                "build it outside once to see which entry is at fault."
+                f"The model gives NaN, or values too large for {solution.values.dtype}. If it was "
+                "built under `jit` or `vmap`, build it outside once to see which entry is at fault."
             )
         case Status.MAX_ITERATIONS:
             text = (
@@ -101,15 +101,16 @@ def failure(solution: Solution, tol: float | None) -> Exception:
             text = (
                 f"In float32 {missed}. This needs float64: call "
                 "`jax.config.update('jax_enable_x64', True)` before building the model, or set "
-                "JAX_ENABLE_X64=1. Or leave `tol` out, for the best that float32 can do."
-            )
+                "JAX_ENABLE_X64=1."
+            ) + (tol is not None) * " Or leave `tol` out, for the best that float32 can do."
         case Status.PRECISION_LIMIT:
             text = f"At the limit of float64 {missed}. Raise `tol`, or leave it out."
         case Status.UNBOUNDED:
             text = (
                 "The value is unbounded: at discount 1, a loop that never ends keeps earning, or a "
-                "state cannot escape one that keeps paying. Use a discount below 1, mark the "
-                "terminal states, or use `adpjax.solve_average`."
+                "state cannot escape one that keeps paying. With a temperature, any choice in a "
+                "free loop earns. Use a discount below 1, mark the terminal states, or use "
+                "`adpjax.solve_average`."
             )
         case _:
             text = (

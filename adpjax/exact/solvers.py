@@ -14,7 +14,7 @@ from adpjax.exact.driver import Settings
 from adpjax.exact.resuming import Journal
 from adpjax.exact.solution import History, Solution, failure, named
 from adpjax.exact.stopping import Limits
-from adpjax.models.checks import as_array, as_number, as_values
+from adpjax.models.checks import as_array, as_number, as_temperature, as_values
 from adpjax.models.model import Model
 from adpjax.models.policies import policy_chain
 from adpjax.models.problem import Problem
@@ -119,8 +119,7 @@ def _solve(
     dtype = model.dtype.type
     if is_concrete(temperature) and temperature == 0:
         temperature = None
-    if temperature is not None:
-        temperature = as_number("temperature", temperature, dtype, 0)
+    temperature = as_temperature(temperature, model.dtype)
     if initial_values is not None:
         initial_values = frozen(as_values("initial_values", initial_values, model.num_states))
     traced = is_traced(model, initial_values, frozen((method, tol, max_iterations, temperature)))
@@ -170,8 +169,11 @@ def _trimmed(solution: Solution) -> History | None:
 
 def _blanked(solution: Solution, sound: Array) -> Solution:
     """Where nothing can be raised, NaN keeps a failed run from passing for an answer."""
+    # As a factor, it reaches derivatives too.
+    factor, chances = jnp.where(sound, 1, jnp.nan), solution.probabilities
     return solution.replace(
-        values=jnp.where(sound, solution.values, jnp.nan),
+        values=solution.values * factor,
+        probabilities=None if chances is None else chances * factor,
         error_bound=jnp.where(sound, solution.error_bound, jnp.inf),
     )
 

@@ -69,7 +69,7 @@ class Verdict(NamedTuple):
 
 
 def judge(
-    tally: Tally, gauge: Gauge, limits: Limits, depth: int, counts: ArrayLike, final: ArrayLike
+    tally: Tally, gauge: Gauge, limits: Limits, counts: ArrayLike, final: ArrayLike
 ) -> Verdict:
     """Account for one more backup, which `counts` as an iteration and may be the `final` one."""
     eps, first = jnp.finfo(gauge.size.dtype).eps, tally.work == 0
@@ -99,7 +99,8 @@ def judge(
     shift = jnp.where(status == Status.MAX_ITERATIONS, 0, gauge.shift)
     bound = gauge.bound + jnp.abs(gauge.shift - shift) * (1 + rounding(0, shift.dtype))
 
-    in_the_noise = gauge.size <= 2 * eps * depth**0.5 * gauge.reach
+    in_the_noise = gauge.size <= gauge.grain
+    blurred = gauge.size <= jnp.maximum(gauge.blur, gauge.grain * (1 + gauge.horizon.longest))
     only_blur_left = (gauge.remaining <= jnp.minimum(blur, goal)) & (blur > goal / 2)
     tally = tally.with_status(status)._replace(
         bound=jnp.where(finite, bound, jnp.inf),
@@ -107,8 +108,8 @@ def judge(
         work=tally.work + 1,
         changes=gauge.changes,
         first_residual=first_residual,
-        blocked=final & (in_the_noise | only_blur_left),
-        blurred_size=jnp.where(gauge.size <= gauge.blur, gauge.size, jnp.nan),
+        blocked=(in_the_noise | only_blur_left) & final,
+        blurred_size=jnp.where(blurred, gauge.size, jnp.nan),
     )
     return Verdict(tally, goal, shift)
 

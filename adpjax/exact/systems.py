@@ -13,7 +13,7 @@ from adpjax.models.kernels import largest, reduce_each
 from adpjax.models.model import Model, rounding
 from adpjax.models.sparse import SparseMDP
 
-_MOST_SWEEPS = 2**22
+MOST_SWEEPS = 2**22
 _FEWEST_COMPACTED = 4096
 _ACCURACY = 1e-9
 """The residual to reach in float64, as a share of the right-hand side."""
@@ -95,7 +95,12 @@ class _Refinement(NamedTuple):
     sweeps: Array
 
 
-def solve_fully(system: linear.System, rhs: Array, noise: ArrayLike = 0.0) -> Array:
+def solve_fully(
+    system: linear.System,
+    rhs: Array,
+    noise: ArrayLike = 0.0,
+    most_sweeps: Array | float = MOST_SWEEPS,
+) -> Array:
     """Refine until the residual is negligible, or within `noise`. Failing that, return NaN."""
     leak, eps = system.chain.leak, jnp.finfo(rhs.dtype).eps
     uniform = (leak.min() == leak.max()) & (leak.min() > 0)
@@ -112,7 +117,7 @@ def solve_fully(system: linear.System, rhs: Array, noise: ArrayLike = 0.0) -> Ar
         unit = system.size(system.extent(residual, x))
         unit = jnp.where(unit > 0, unit, 1)
         effort = linear.Effort(
-            wanted / unit / 2, _MOST_SWEEPS - last.sweeps, jnp.asarray(0.6, rhs.dtype)
+            wanted / unit / 2, most_sweeps - last.sweeps, jnp.asarray(0.6, rhs.dtype)
         )
         change, rest, pace = linear.approach(system, residual / unit, effort)
         x += unit * (change + rest)
@@ -158,11 +163,12 @@ class _MassKeeping(Transposed):
     direct_cost = None
 
 
-def long_run(chain: Model, start: Array) -> Array:
+def long_run(chain: Model, start: Array, most_sweeps: Array | float = MOST_SWEEPS) -> Array:
     """Where an unending chain's mass settles. The result has no derivative."""
     system = _MassKeeping.of(chain)
     noise = rounding(0, start.dtype)
-    shares = jnp.maximum(start + solve_fully(system, system.step(start) - start, noise), 0)
+    change = solve_fully(system, system.step(start) - start, noise, most_sweeps)
+    shares = jnp.maximum(start + change, 0)
     return shares / shares.sum()
 
 

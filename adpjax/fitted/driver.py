@@ -88,6 +88,8 @@ def train(key: Array, method: Method, network: Any, resume: Any, settings: Setti
         _check_resumable(resume, method, settings)
     if settings.track is not None:
         settings = settings.replace(track=as_problem(settings.track))
+    if not hasattr(key, "dtype"):
+        raise TypeError(f"`key` must be a JAX key, such as `jax.random.key(0)`, not {key!r}.")
     if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         key = jax.random.wrap_key_data(key)
     method = method.replace(discount=jnp.asarray(method.discount, float))
@@ -187,11 +189,16 @@ def _round(method: Method, fit: Fit, settings: Settings, fresh_inputs: Array) ->
     layout = jax.tree.structure(jax.eval_shape(function.workspace, settings))
     workspace, stage = jax.tree.unflatten(layout, fit.workspace), Stage(fit.round, fresh_inputs)
     function, workspace, loss = function.regress(workspace, examples, settings, stage)
+    if function.is_exact:  # Its features may be unable to follow the targets' pull, for good.
+        after = predict(function)
+        trend = (after - before).mean(where=probe.present)
+    else:
+        outputs = function(probe.inputs)
+        after = pick(outputs, probe.columns)
+        blind = (outputs == outputs[0]).all() & (probe.inputs != probe.inputs[0]).any()
+        limits = limits._replace(blind=blind)
     fit = fit.replace(function=function, workspace=jax.tree.leaves(workspace), limits=limits)
 
-    after = predict(function)
-    if function.is_exact:  # Its features may be unable to follow the targets' pull, for good.
-        trend = (after - before).mean(where=probe.present)
     onward = discounts.mean()
     entry = History(
         loss,

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from adpjax.fitted.health import ADVICE, History, Limits
-from adpjax.fitted.regression import Approximator, in_chunks
+from adpjax.fitted.regression import Approximator, in_chunks, length
 from adpjax.models.problem import Problem, State
 from adpjax.pytree import Pytree, is_concrete, static
-from adpjax.status import SolveError, Status
+from adpjax.status import ModelError, SolveError, Status
 
 
 class Fit(Pytree):
@@ -82,7 +82,14 @@ class Fit(Pytree):
 
     def _answer(self, method: Callable[[Any, Any], Array], rows: Any, chunk: int = 1024) -> Array:
         """Apply a method of one run to every run, and blank the answers of failed ones."""
-        return _answer(self.replace(workspace=[], batch=None), method, rows, chunk)
+        answer = partial(_answer, self.replace(workspace=[], batch=None), method, chunk=chunk)
+        if length(rows) == 0:
+            row = jax.tree.map(lambda x: jnp.zeros((1, *x.shape[1:]), x.dtype), rows)
+            return jax.lax.slice_in_dim(answer(row), 0, 0, axis=self.status.ndim)
+        for x in filter(is_concrete, jax.tree.leaves(rows)):
+            if (missing := np.isnan(x)).any():
+                raise ModelError(f"Row {np.argwhere(missing)[0, 0]} of the input holds NaN.")
+        return answer(rows)
 
     def _require_policy(self) -> None:
         if is_concrete(self.status) and self.status.ndim == 0:

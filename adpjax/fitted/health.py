@@ -12,10 +12,13 @@ _OVERSHOOT, _PASSING_OVERSHOOT = 1.5, 10.0
 """How many times the largest possible value a fit may reach at the end, and on the way."""
 _UNSETTLED = 0.1
 """The share of the values' size that they may still have to move in a successful fit."""
+_MISSED = 0.01
+"""A constant that misses its targets by this share of its size is not the right answer."""
 
 ADVICE = {
-    Status.DIVERGED: "Its values blew up or left the range that the rewards allow. Try a smaller "
-    "learning rate, the default network, or data that covers more states and actions.",
+    Status.DIVERGED: "Its values blew up, left the range that the rewards allow or collapsed to a "
+    "constant. Try a smaller learning rate, the default network, or data that covers more states "
+    "and actions.",
     Status.INVALID_INPUT: "Its data, problem or discount is not valid. Fit outside jit and vmap to "
     "learn why.",
     Status.MAX_ITERATIONS: "Its values were still moving when its rounds ran out. Raise `rounds`.",
@@ -47,11 +50,13 @@ class Limits(NamedTuple):
     can_end: Array
     first_value: Array
     """The size of the values before the first round, which a sound run may take time to shed."""
+    blind: Array
+    """Whether the network now gives one answer, whatever it sees."""
 
     @classmethod
     def unknown(cls) -> "Limits":
         zero = jnp.zeros(())
-        return cls(zero, zero, zero, jnp.array(False), zero)
+        return cls(zero, zero, zero, jnp.array(False), zero, jnp.array(False))
 
     def widen(self, rewards: Array, discounts: Array, full: ArrayLike, first: Array) -> "Limits":
         """Take in rewards and the discounts after them, which are below `full` where it can end."""
@@ -62,6 +67,7 @@ class Limits(NamedTuple):
             jnp.maximum(self.largest_reward, jnp.abs(rewards).max()),
             self.can_end | (discounts < full - 1e-6).any(),
             jnp.maximum(self.first_value, jnp.abs(first).max()),
+            self.blind,
         )
 
 
@@ -73,13 +79,14 @@ def judge(history: History, rounds: Array, limits: Limits, discount: Array, vali
     horizon = jnp.where(discount < 1, 1 / (1 - discount), rounds)
     possible = limits.largest_reward * horizon + limits.first_value
     sound = sizes <= possible * jnp.where(ago == 0, _OVERSHOOT, _PASSING_OVERSHOOT)
+    collapsed = limits.blind & (history.residual[rounds - 1] > _MISSED * sizes[rounds - 1])
     late = done & (ago <= rounds // 10)
     noise = 3 * history.drift.std(where=late) / jnp.sqrt(late.sum())
     drift = jnp.abs(history.drift.mean(where=late)) - noise
     return jnp.select(
         [
             ~valid | ~jnp.isfinite(limits.largest_reward),
-            ~(sound & jnp.isfinite(history.loss)).all(where=done),
+            ~(sound & jnp.isfinite(history.loss)).all(where=done) | collapsed,
             (drift > _UNSETTLED * sizes.max(where=done, initial=0)) | ~done.all(),
         ],
         [Status.INVALID_INPUT, Status.DIVERGED, Status.MAX_ITERATIONS],

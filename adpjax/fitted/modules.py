@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import linen, nnx
+from flax import errors, linen, nnx
 from jax import Array
 
 from adpjax.pytree import Pytree, static
 from adpjax.status import ModelError
+
+_KINDS = linen.Module, nnx.Module
 
 
 class Module(Pytree):
@@ -27,7 +29,7 @@ class Module(Pytree):
             network.eval()
             graph, parameters, *variables = nnx.split(network, nnx.Param, ...)
             return cls(definition=graph, parameters=parameters, variables=variables)
-        if not callable(network):
+        if not callable(network) or (isinstance(network, type) and issubclass(network, _KINDS)):
             raise ModelError(
                 "`network` must be a Flax module, a function (shape, outputs, rngs) that builds an "
                 f"NNX module, or adpjax.fitted.Linear; it is {network!r}."
@@ -41,13 +43,21 @@ class Module(Pytree):
         if isinstance(self.definition, linen.Module):
             variables = dict(self.definition.init(key, jnp.zeros((1, *shape), jnp.float32)))
             return self.replace(parameters=variables.pop("params"), variables=variables)
-        built = Module.of(self.definition(shape, outputs, nnx.Rngs(key)))
-        return built.replace(definition=self.definition)
+        if not isinstance(built := self.definition(shape, outputs, nnx.Rngs(key)), nnx.Module):
+            raise ModelError("`network` must build an NNX module. Pass a Linen module as it is.")
+        return Module.of(built).replace(definition=self.definition)
 
     def __call__(self, inputs: Array, outputs: int) -> Array:
         values: Any
         if isinstance(self.definition, linen.Module):
-            values = self.definition.apply({"params": self.parameters, **self.variables}, inputs)
+            variables = {"params": self.parameters, **self.variables}
+            try:
+                values = self.definition.apply(variables, inputs)
+            except (errors.ModifyScopeVariableError, errors.InvalidRngError) as error:
+                raise ModelError(
+                    "The network must give the same answer every time. Have it default to "
+                    "evaluation mode, with no dropout and no batch statistics to update."
+                ) from error
         else:
             graph = self.definition
             if not isinstance(graph, nnx.GraphDef):

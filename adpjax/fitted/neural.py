@@ -59,7 +59,7 @@ class Neural(Approximator):
         )
 
     def workspace(self, settings: Settings) -> Any:
-        return _optimizer(settings).init([module.parameters for module in self.modules])
+        return _optimizer(settings).init(self._parameters)
 
     def __call__(self, inputs: Array) -> Array:
         center, spread = self.target_scaling
@@ -96,15 +96,21 @@ class Neural(Approximator):
             steps = optax.tree.scale(step_scale.astype(jnp.float32), steps)
             return (optax.apply_updates(parameters, steps), state), loss
 
-        start = [module.parameters for module in self.modules], workspace
+        start = self._parameters, workspace
         (parameters, workspace), losses = jax.lax.scan(update, start, _batches(rows, settings))
         trained = self._with(parameters).replace(
             input_scaling=input_scaling, target_scaling=target_scaling
         )
         return trained, workspace, losses.mean() * target_scaling.spread**2
 
-    def _with(self, parameters: list[Any]) -> Self:
-        pairs = zip(self.modules, parameters, strict=True)
+    @property
+    def _parameters(self) -> Any:
+        """A lone module's stay as they are, for an optimiser's labels and masks to mirror."""
+        each = [module.parameters for module in self.modules]
+        return each[0] if self.copies == 1 else each
+
+    def _with(self, parameters: Any) -> Self:
+        pairs = zip(self.modules, [parameters] if self.copies == 1 else parameters, strict=True)
         return self.replace(modules=tuple(module.replace(parameters=p) for module, p in pairs))
 
     def _apply(self, standardized: Array) -> Array:

@@ -38,6 +38,11 @@ class Settings(Pytree):
     checkpoint_seconds: float = 60.0
 
     def __post_init__(self) -> None:
+        if not isinstance(self.optimizer, optax.GradientTransformation | None):
+            raise TypeError(
+                "`optimizer` must be an Optax one, such as `optax.adam(1e-3)`, not "
+                f"{type(self.optimizer).__name__}."
+            )
         for name in ("rounds", "updates", "batch_size", "track_every", "track_episodes"):
             if not hasattr(count := getattr(self, name), "__index__") or count < 1:
                 raise ValueError(f"`{name}` must be a positive integer, not {count!r}.")

@@ -153,6 +153,14 @@ def as_values(name: str, values: ArrayLike, states: int) -> Array:
     return values
 
 
+def as_temperature(value: ArrayLike | None, dtype: jnp.dtype) -> Array | None:
+    """A traced one that is negative becomes NaN, which solvers report as invalid input."""
+    if value is None:
+        return None
+    number = as_number("temperature", value, dtype.type, 0)
+    return number if is_concrete(number) else number * jnp.where(number < 0, jnp.nan, 1)
+
+
 def as_number(name: str, value: ArrayLike, dtype: type, least: int) -> Array:
     if not is_concrete(value):
         return jnp.asarray(value, dtype)

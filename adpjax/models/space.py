@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.models import checks
 from adpjax.pytree import Pytree, is_concrete, static
 from adpjax.status import ModelError
 
@@ -233,7 +234,7 @@ def _point_type(names: tuple[str, ...]) -> Any:
 
 
 def _checked_grid(name: str, points: ArrayLike) -> Array:
-    grid = jnp.asarray(points, float)
+    grid = checks.as_array(name, points, float)
     sound = grid.ndim == 1
     if sound and is_concrete(grid):
         sound = bool(np.isfinite(known := np.asarray(grid)).all() and (np.diff(known) > 0).all())

@@ -1,7 +1,7 @@
 """A model that stores only the next states that can occur."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.models import checks, ragged
+from adpjax.models.banded import Band, BandedChain, find_band
 from adpjax.models.kernels import index_type, pick, row_max, row_sum, sum_depth, take, unsigned
 from adpjax.models.model import Drift, Model, cancellation, weighted_drift
 from adpjax.models.table import Table
@@ -30,6 +31,7 @@ class SparseMDP(Table):
     probabilities: Array
     tail: ragged.Tail | None
     """The rest of the rows that are longer than K, which only `from_scipy` makes."""
+    band: Band | None
 
     def __init__(
         self,
@@ -42,6 +44,11 @@ class SparseMDP(Table):
     ) -> None:
         self._store(successors, probabilities, None)
         self._build(self.successors.shape[:2], rewards, discount, allowed, terminal)
+        self._find_band()
+
+    @classmethod
+    def assemble(cls, like: Table | None, **fields: Any) -> Self:
+        return super().assemble(like, **{"band": None} | fields)
 
     @classmethod
     def from_scipy(
@@ -72,6 +79,7 @@ class SparseMDP(Table):
         model = object.__new__(cls)
         model._store(*ragged.pack(matrix, shape[1]))
         model._build(shape, rewards, discount, allowed, terminal)
+        model._find_band()
         if size is not None:
             model._set(reward_error=cancellation(model.rewards, size, model.depth))
         return model
@@ -80,9 +88,9 @@ class SparseMDP(Table):
     def transition_fields(matrix: Any) -> dict[str, Any]:
         """The fields for `assemble`, from a CSR matrix whose rows are known to be sound."""
         successors, probabilities, tail = ragged.pack(matrix, matrix.shape[0] // matrix.shape[1])
-        return _narrowed(jnp.asarray(successors), tail) | {
-            "probabilities": jnp.asarray(probabilities)
-        }
+        rows = jnp.asarray(successors), jnp.asarray(probabilities)
+        band = None if tail else find_band(*rows)
+        return _narrowed(rows[0], tail) | {"probabilities": rows[1], "band": band}
 
     def to_scipy(self) -> Any:
         """The probabilities as a CSR matrix, in the layout of `from_scipy`."""
@@ -131,6 +139,12 @@ class SparseMDP(Table):
             tail=self.tail and self.tail.follow(actions, self.num_actions),
         )
 
+    def for_sweeps(self, dtype: jnp.dtype) -> Model:
+        chain = super().for_sweeps(dtype)
+        if self.band is None:
+            return chain
+        return BandedChain.of(chain, self.band, self.successors, self.probabilities.astype(dtype))
+
     def next_states(self) -> Array | None:
         certain = self.successors.shape[2] == 1 and self.tail is None
         return self.successors[:, 0, 0] if certain else None
@@ -165,7 +179,10 @@ class SparseMDP(Table):
                 "state, action, then the possible next states."
             )
         probabilities = checks.as_array("probabilities", probabilities, float, successors.shape)
-        self._set(successors=successors, probabilities=probabilities, tail=tail)
+        self._set(successors=successors, probabilities=probabilities, tail=tail, band=None)
+
+    def _find_band(self) -> None:
+        self._set(band=None if self.tail else find_band(self.successors, self.probabilities))
 
     def _scan(self) -> tuple[Array, Array, Array]:
         def stray(to: Array, p: Array, _: Array) -> Array:

@@ -22,7 +22,10 @@ def nnx_network(shape, outputs, rngs):
 
 
 LINEN = linen.Sequential([linen.Dense(32), linen.tanh, linen.Dense(2)])
-CLIPPED = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(1e-2))
+CLIPPED = optax.multi_transform(
+    {"clipped": optax.chain(optax.clip(1.0), optax.adamw(1e-2)), "plain": optax.adam(1e-2)},
+    {"layers_0": "clipped", "layers_2": "plain"},
+)
 
 
 @pytest.mark.parametrize(
@@ -72,3 +75,30 @@ def test_the_default_networks_gradient_matches_finite_differences():
 
     slope = (output(point + 1e-3 * direction) - output(point - 1e-3 * direction)) / 2e-3
     assert jax.grad(output)(point) @ direction == pytest.approx(float(slope), rel=0.02)
+
+
+def test_a_network_that_learns_nothing_says_so():
+    with pytest.warns(RuntimeWarning, match="collapsed to a constant"):
+        fit = adp.fitted_q_iteration(KEY, corridor_data(), 0.9, **QUICK, learning_rate=0.0)
+    assert fit.status == adp.Status.DIVERGED
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"optimizer": optax.adam}, "must be an Optax one"),
+        ({"network": linen.Dense}, "must be a Flax module"),
+        ({"network": lambda *_: LINEN}, "must build an NNX module"),
+        ({"network": linen.BatchNorm(use_running_average=False)}, "evaluation mode"),
+    ],
+)
+def test_what_cannot_be_trained_is_named(options, cause):
+    with pytest.raises((TypeError, adp.ModelError), match=cause):
+        adp.fitted_q_iteration(KEY, corridor_data(), 0.9, **QUICK, **options)
+
+
+def test_no_observations_and_missing_ones():
+    fit = adp.fitted_q_iteration(KEY, corridor_data(), 0.9, **QUICK)
+    assert fit.q_values(CELLS[:0]).shape == (0, 2)
+    with pytest.raises(adp.ModelError, match="Row 1 of the input holds NaN"):
+        fit.act([0.0, np.nan])

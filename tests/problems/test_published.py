@@ -91,6 +91,21 @@ def test_from_mdpax_keeps_the_problems_own_order():
     assert solution.policy.tolist() == [1, 1, 1]
 
 
+def test_from_mdpax_reads_attributes_as_they_stand():
+    class Priced(ShuffledForest):
+        def transition(self, *arguments):
+            successor, reward = super().transition(*arguments)
+            return successor, self.price * reward
+
+    def oldest_value(price):
+        forest.price = price
+        return adp.solve(adp.from_mdpax(forest, 0.9)).values[0]
+
+    forest = Priced()
+    found = oldest_value(1.0), oldest_value(2.0) / 2, jax.grad(oldest_value)(2.0)
+    assert_allclose(found, 33.484)
+
+
 def test_from_mdpax_on_its_own_problem():
     theirs = pytest.importorskip("mdpax.problems").DeMoorSingleProductPerishable(lead_time=2)
     ours, values = adp.problems.PerishableInventory(lead_time=2), np.sin(np.arange(11**3))
