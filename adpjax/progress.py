@@ -1,15 +1,14 @@
 """A progress bar that compiled loops can drive."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-_open_bars: dict[str, Progress] = {}
+_open_bars: dict[str, Any] = {}
 
 
 def report(title: str, fraction: ArrayLike, **figures: ArrayLike) -> None:
@@ -35,6 +34,9 @@ def _slowest_lane(size: int, batched: list[bool], rows: jax.Array) -> tuple[jax.
 
 
 def _draw(title: str, names: tuple[str, ...], row: np.ndarray) -> None:
+    from rich.console import Console  # Most runs show no bar, and need not wait for these.
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
     fraction, *figures = np.asarray(row).tolist()
     if title not in _open_bars:
         columns = TextColumn(title), BarColumn(), TextColumn("{task.description}")

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from adpjax.exact import linear
+from adpjax.models.banded import BandedChain
 from adpjax.models.kernels import largest, reduce_each
 from adpjax.models.model import Model, rounding
 from adpjax.models.sparse import SparseMDP
@@ -23,6 +24,13 @@ class Transposed(linear.System):
     """`y = rhs + discount * P' y`, which moves mass along the chain, not values against it."""
 
     def step(self, y: Array) -> Array:
+        states = len(y)
+        scatters = states > 256 and self.chain.entries < states**2
+        if y.dtype == jnp.float64 or not scatters or jax.default_backend() == "tpu":
+            return self._pushed(y)
+        return _pushed_in_float64(self, y)
+
+    def _pushed(self, y: Array) -> Array:
         return jax.vjp(super().step, y)[1](y)[0]
 
     def extent(self, residual: Array, y: Array) -> tuple[Array, ...]:
@@ -45,6 +53,13 @@ class Transposed(linear.System):
         return residual.sum() * mass / jnp.maximum(mass.sum(), jnp.finfo(y.dtype).tiny)
 
 
+@jax.custom_batching.sequential_vmap  # Batching rules would round the program back to float32.
+def _pushed_in_float64(system: Transposed, y: Array) -> Array:
+    """Where thousands of states lead to one, float32 would lose more mass than a discount takes."""
+    with jax.enable_x64(True):
+        return system._pushed(y.astype(jnp.float64)).astype(y.dtype)
+
+
 class _Compacted(Transposed):
     """Scattering is slow, so runs of equal successors in wide rows are first added up."""
 
@@ -53,7 +68,7 @@ class _Compacted(Transposed):
     """[K, S], of which only the first `width` are in use."""
     width: Array
 
-    def step(self, y: Array) -> Array:
+    def _pushed(self, y: Array) -> Array:
         mass = self.discounts[:, 0] * y
 
         def scatter(k: Array, total: Array) -> Array:
@@ -64,8 +79,19 @@ class _Compacted(Transposed):
         return lax.fori_loop(jnp.int32(0), self.width, scatter, jnp.zeros_like(y))
 
 
+class _Banded(Transposed):
+    """The transpose of a band is a band, so nothing needs to be scattered."""
+
+    backwards: BandedChain
+
+    def step(self, y: Array) -> Array:
+        return self.backwards.expect(self.discounts[:, 0] * y)[:, 0]
+
+
 def _transposed(system: linear.System) -> Transposed:
     chain = system.chain
+    if isinstance(chain, BandedChain):
+        return _Banded(**vars(system), backwards=chain.transposed())
     is_narrow = chain.num_states < _FEWEST_COMPACTED or chain.entries <= 32 * chain.num_states
     if is_narrow or not isinstance(chain, SparseMDP) or chain.tail is not None:
         return Transposed.of(chain).replace(discounts=system.discounts)
@@ -133,7 +159,9 @@ def solve_fully(
     zero = jnp.zeros((), rhs.dtype)
     start = _Refinement(jnp.zeros_like(rhs), rhs, size, zero, jnp.array(True), zero)
     end = lax.while_loop(lambda now: now.improving & (now.size > wanted), refine, start)
-    return jnp.where(end.size <= wanted + 1024 * eps * end.reach, end.x, jnp.nan)
+    # Mass may come to one state from all the others, and each addition is rounded.
+    slack = max(1024 * eps, 0 if of_values else min(len(rhs) * eps, 1e-8))
+    return jnp.where(end.size <= wanted + slack * end.reach, end.x, jnp.nan)
 
 
 def solve_linear(system: linear.System, rhs: Array, transposed: bool = False) -> Array:

@@ -3,6 +3,8 @@
 A sweep then reads shifted copies of the values, which is several times faster than looking them up.
 """
 
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,6 +74,11 @@ class BandedChain(View):
     @property
     def leak(self) -> Array:
         return self.model.leak
+
+    def transposed(self) -> Self:
+        """The same moves, backwards. Its rows need not sum to 1."""
+        diagonals = jax.vmap(jnp.roll)(self.diagonals, self.band.offsets)
+        return self.replace(band=self.band.replace(offsets=-self.band.offsets), diagonals=diagonals)
 
     def expect(self, values: Array) -> Array:
         reach = self.band.reach

@@ -1,5 +1,6 @@
 """Grids drawn as text."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -72,7 +73,7 @@ def gridworld(
     cells = tuple("".join(line.split()) for line in text.splitlines() if line.strip())
     grid = _checked(cells)
     kinds = grid.ravel()
-    successors, probabilities, on_grid = slippery_moves(jnp.asarray(grid == "#"), slip)
+    successors, probabilities, on_grid = slippery_moves(grid == "#", slip)
     restart, ends = kinds == "R", np.isin(kinds, ("G", "X"))
     world = GridWorld(
         cells,
@@ -86,6 +87,7 @@ def gridworld(
     return world.with_ending(np.tile(ends[:, None], 4)) if ends.any() else world
 
 
+@jax.jit
 def slippery_moves(walls: Array, slip: ArrayLike) -> tuple[Array, Array, Array]:
     """Successors and probabilities, [S, 4, 3], and whether each move is aimed within the grid."""
     height, width = walls.shape

@@ -63,3 +63,12 @@ def test_the_average_around_a_long_ring(states):
 def test_a_long_walk_spreads_evenly():
     shares = adp.stationary_distribution(walk(LONG), np.zeros(LONG, int), 0)
     assert_allclose(shares, 1 / LONG, 1e-6)
+
+
+def test_float32_keeps_the_mass_that_flows_into_one_state():
+    def total_slope(rewards):
+        return jax.grad(lambda r: adp.solve(model.replace(rewards=r)).values.mean())(rewards).sum()
+
+    with jax.enable_x64(False):
+        model = adp.problems.forest(20_000, discount=0.96)
+        assert_allclose(jax.vmap(total_slope)(model.rewards[None]), 25, 2e-5)
