@@ -73,13 +73,9 @@ def sepsis(key):
     ward = Ward(table=model, discount=1.0, features=features, starts=starts)
     data_key, fit_key = jax.random.split(key)
     logs = adp.collect(data_key, ward, steps=500_000)
-    fit, double = (adp.fitted_q_iteration(fit_key, logs, 1.0, double=d) for d in (False, True))
-
-    def survival(fit):
-        policy = fit.act(features, allowed=np.ones(model.num_actions, bool))
-        return starts @ adp.evaluate_policy(model, policy).values
-
-    return fit, {"exact chance of survival": survival(fit), "with double=True": survival(double)}
+    fit = adp.fitted_q_iteration(fit_key, logs, 1.0)
+    policy = fit.act(features, allowed=np.ones(model.num_actions, bool))
+    return fit, {"exact chance of survival": starts @ adp.evaluate_policy(model, policy).values}
 
 
 CASES = {

@@ -41,8 +41,9 @@ def shortcut(model: Model, run: Run, last_work: float) -> tuple[Run, float]:
     if last_work == 1 and int(run.tally.changes) == 0:
         return run, np.inf  # Only rounding is left, which the usual loop refines.
     chain = _follow(model, run.policy)
-    # A few more policies are likely to follow this one.
-    if (factors := _factored(chain, work * model.entries / 3)) is None:
+    # A few more policies are likely to follow this one, and cost about the same.
+    affordable = np.inf if last_work == 1 else work * model.entries / 3
+    if (factors := _factored(chain, affordable)) is None:
         return run, work
     values = factors.solve(np.asarray(chain.rewards, float)[:, 0])
     base = values.astype(model.dtype)
@@ -88,7 +89,7 @@ def _factored(chain: Model, most_operations: float) -> Any:
         moves, share = sparse.csr_array(np.asarray(_matrix(chain), float)), 1
     else:
         return None
-    if _operations(moves) > most_operations:
+    if most_operations < np.inf and _operations(moves) > most_operations:
         return None
     totals, leak = moves.sum(1), np.asarray(chain.leak, float)[:, 0]
     leak = np.where(leak > 0, leak, _TRACE_OF_DISCOUNT)

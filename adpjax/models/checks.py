@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -55,6 +56,7 @@ def faulty_rows(rows: Rows) -> Array:
     return functools.reduce(jnp.logical_or, faults(rows).values())
 
 
+@jax.jit
 def normalised(probabilities: Array) -> tuple[Array, Array]:
     """Rows scaled to sum to 1, and which of them are not probabilities."""
     total = row_sum(probabilities)

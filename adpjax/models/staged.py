@@ -5,7 +5,6 @@ The expectation over chance is taken once for each post-decision state, not once
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -225,12 +224,9 @@ class ShockMDP(StagedMDP):
 def checked_shock(transitions: ArrayLike, count: int) -> tuple[Shock, Array]:
     """The shock with its rows normalised, and whether they were valid."""
     transitions = checks.as_array("shock_transitions", transitions, float, (count, count))
-    normalised, faulty = _normalised(transitions)
+    normalised, faulty = checks.normalised(transitions)
     if is_concrete(faulty) and faulty.any():
         raise ModelError(
             f"Row {faulty.argmax()} of `shock_transitions` must be probabilities that sum to 1."
         )
     return Shock(transitions=normalised), ~faulty.any()
-
-
-_normalised = jax.jit(checks.normalised)

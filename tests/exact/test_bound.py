@@ -1,5 +1,7 @@
 """The bound is true: against exact arithmetic, on random models, for runs of any length."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,11 @@ import adpjax as adp
 from tests.support import METHODS, dense, error_of, exact_values, random_table, rectangular
 
 SEEDS = range(40)
+
+
+@functools.cache
+def exact(seed, discount=None, policy=None):
+    return exact_values(**random_table(seed, discount=discount), policy=policy)
 
 
 def slack(truth):
@@ -19,12 +26,12 @@ def slack(truth):
 def test_discounted(kind, method, dtype):
     for seed in SEEDS:
         table = random_table(seed)
-        truth, model = exact_values(**table), kind(**table)
+        truth, model = exact(seed), kind(**table)
         start = np.random.default_rng(seed).normal(size=6) * abs(truth).max() * (seed % 2)
         for limit in (1, 2, 7, None):
             found = method(model, max_iterations=limit, initial_values=start, throw=False)
             assert error_of(found, truth) <= found.error_bound + slack(truth) < np.inf, seed
-            loss = truth - exact_values(**table, policy=found.policy)
+            loss = truth - exact(seed, policy=tuple(found.policy.tolist()))
             assert loss.max() <= 2 * found.error_bound + slack(truth), seed
         assert found.converged, seed
         accuracy = 1e-5 if dtype == "float32" else 1e-9
@@ -38,7 +45,7 @@ def test_discount_one(method, dtype):
     finite = 0
     for seed in SEEDS:
         table = random_table(seed, discount=1)
-        truth, model = exact_values(**table), rectangular(**table)
+        truth, model = exact(seed, 1), rectangular(**table)
         if abs(truth).max() > 1e30:
             assert method(model, throw=False).status == adp.Status.UNBOUNDED, seed
             continue
@@ -50,7 +57,7 @@ def test_discount_one(method, dtype):
             found = method(model, max_iterations=limit, throw=False)
             assert error_of(found, truth) <= found.error_bound + slack(truth) < np.inf, seed
         assert found.converged, seed
-        earned = exact_values(**table, policy=found.policy)
+        earned = exact(seed, 1, tuple(found.policy.tolist()))
         assert error_of(found, earned) <= found.error_bound + slack(truth), seed
         scale = max(abs(truth).max(), 1e-7 * abs(table["rewards"]).max())
         assert error_of(found, truth) <= (1e-5 if dtype == "float32" else 1e-9) * scale, seed

@@ -1,5 +1,7 @@
 """Small inputs that trip up other solvers."""
 
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -7,10 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import adpjax as adp
-from tests.support import KINDS, METHODS, certain, error_of, padded
+from tests.support import KINDS, METHODS, certain, dense, error_of, padded, ragged, rectangular
 
 every_method = pytest.mark.parametrize("method", METHODS)
 every_kind = pytest.mark.parametrize("kind", KINDS)
+# Rows this short are stored alike by both sparse kinds, so one method is enough for the second.
+every_kind_and_method = pytest.mark.parametrize(
+    ("kind", "method"), [*itertools.product([dense, rectangular], METHODS), (ragged, adp.solve)]
+)
 
 # Next states, rewards, discount, and the values.
 SOLVABLE = {
@@ -40,8 +46,7 @@ UNBOUNDED = {
 }
 
 
-@every_method
-@every_kind
+@every_kind_and_method
 def test_solvable(kind, method, subtests):
     for name, (next_states, rewards, discount, values) in SOLVABLE.items():
         with subtests.test(name):
@@ -53,8 +58,7 @@ def test_solvable(kind, method, subtests):
             assert_allclose(earned, solution.values, rtol=4e-6)
 
 
-@every_method
-@every_kind
+@every_kind_and_method
 def test_unbounded(kind, method, subtests):
     for name, table in UNBOUNDED.items():
         with subtests.test(name), pytest.raises(adp.SolveError, match="unbounded"):
@@ -94,8 +98,7 @@ def test_a_run_that_is_cut_short(dtype):
     assert 100 < error_of(solution, 1000 * 0.999 ** np.arange(499, -1, -1)) <= solution.error_bound
 
 
-@every_method
-@every_kind
+@every_kind_and_method
 def test_ignored_rows(kind, method):
     transitions = certain([[1, 1], [2, 2], [2, 2], [3, 3]])
     transitions[0, 0], transitions[1, 0] = 0, np.nan

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adpjax as adp
+from adpjax.models import kernels
 from tests.support import METHODS, dense, error_of, exact_values, random_table
 
 TABLE = random_table(5, 12) | {"discount": 0.95, "allowed": None, "terminal": None}
@@ -121,3 +122,12 @@ def test_a_long_chain_that_mixes_slowly_is_factored(dtype):
     backup = (rewards + 0.9999 * (chances * values[successors]).sum(-1)).max(1)
     assert_allclose(backup, values, rtol=4 * np.finfo(dtype).eps + 1e-13)
     assert solution.work < 20_000
+
+
+@pytest.mark.parametrize("width", [2, 33, 3000])
+def test_the_best_score_is_the_first_of_equals_and_shows_a_nan(width):
+    scores = np.random.default_rng(0).integers(3, size=(500, width)).astype(np.float32)
+    scores[0], scores[1, 0], scores[2, -1] = -np.inf, np.nan, np.nan
+    top, position = jax.jit(kernels.best)(scores)
+    np.testing.assert_array_equal(top, scores.max(1))
+    np.testing.assert_array_equal(position, scores.argmax(1))
