@@ -29,6 +29,13 @@ def _let_programs_go():
     jax.clear_caches()
 
 
+@pytest.fixture(autouse=True)
+def _back_to_float32():
+    """The command line, the examples and mdpax turn float64 on for the whole process."""
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64(True):

@@ -5,7 +5,6 @@ import runpy
 import sys
 from pathlib import Path
 
-import jax
 import pytest
 
 import adpjax as adp
@@ -23,8 +22,6 @@ def _as_a_new_user(tmp_path, monkeypatch):
     settings = adp.fitted.Settings.__init__.__kwdefaults__
     monkeypatch.setitem(settings, "updates", 2)
     monkeypatch.setitem(settings, "batch_size", 32)
-    yield
-    jax.config.update("jax_enable_x64", False)
 
 
 def code_in(page):
