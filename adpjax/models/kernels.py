@@ -130,32 +130,38 @@ def largest(array: Array) -> Array:
 
 
 def row_max(terms: Array) -> Array:
-    """The maximum over the last axis, fused like `row_sums`."""
-    return best(terms)[0]
+    """The maximum over the last axis. Breaking ties hides it from XLA, and so keeps it fused."""
+    return _search(terms, in_order=False)[0]
 
 
 def best(scores: Array) -> tuple[Array, Array]:
     """The maximum over the last axis and its first position. A NaN or +inf makes it NaN."""
+    # A CPU goes through a row in order, and is up to four times faster with a bare comparison.
+    return lax.platform_dependent(
+        scores,
+        cpu=functools.partial(_search, in_order=True),
+        default=functools.partial(_search, in_order=False),
+    )
+
+
+def _search(scores: Array, in_order: bool) -> tuple[Array, Array]:
     axis = scores.ndim - 1
     if scores.shape[axis] == 1:
         return scores[..., 0], jnp.zeros(scores.shape[:-1], jnp.int32)
 
-    def search(scores: Array, in_order: bool) -> tuple[Array, Array]:
-        def better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
-            (a, i), (b, j) = left, right
-            wins = lax.gt(b, a) if in_order else lax.gt(b, a) | (lax.eq(b, a) & lax.lt(j, i))
-            return lax.select(wins, b, a), lax.select(wins, j, i)
+    def better(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+        (a, i), (b, j) = left, right
+        b = jnp.where(b < np.inf, b, np.inf)
+        if in_order:
+            wins = lax.gt(b, a)
+        else:
+            a = jnp.where(a < np.inf, a, np.inf)
+            wins = lax.gt(b, a) | (lax.eq(b, a) & lax.lt(j, i))
+        return lax.select(wins, b, a), lax.select(wins, j, i)
 
-        positions = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
-        start = scores.dtype.type(-np.inf), np.int32(0)
-        return lax.reduce((scores, positions), start, better, (axis,))
-
-    # A CPU goes through a row in order, and is up to four times faster with a bare comparison.
-    top, position = lax.platform_dependent(
-        jnp.where(scores < np.inf, scores, np.inf),
-        cpu=functools.partial(search, in_order=True),
-        default=functools.partial(search, in_order=False),
-    )
+    positions = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
+    start = scores.dtype.type(-np.inf), np.int32(0)
+    top, position = lax.reduce((scores, positions), start, better, (axis,))
     return jnp.where(top < np.inf, top, np.nan), position
 
 

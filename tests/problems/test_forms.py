@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import adpjax as adp
-from adpjax.models import merging, recipe, tabulation
+from adpjax.models import merging, recipe, staging, tabulation
 from tests.problems.household import FORMS, Plain, TwoStage, WithShock, fixed_point, table
 from tests.support import METHODS, error_of
 
@@ -206,3 +206,9 @@ def test_one_problem_is_solved_and_fitted():
         fit = adp.fitted_value_iteration(jax.random.key(0), problem)
         # The grid is coarse, and the fit has none.
         assert_allclose(fit.values(problem.states.points()), adp.solve(problem).values, atol=0.25)
+
+
+def test_recomputed_rewards_are_checked_without_writing_them_out():
+    problem = adp.problems.Savings(wealth_points=400, income_points=20)
+    program = staging.shock_fields.lower(problem, clip=False, store=False).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 8 * 400 * 20 * 400 / 4
