@@ -1,6 +1,7 @@
 """The `adpjax` command. Its modules load JAX only once a command runs, so `--help` is quick."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
@@ -25,6 +26,7 @@ for command in (solve, compare, fit, act):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. The exit code is 1 for bad input or a failed run, and 2 for bad usage."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    warnings.filterwarnings("ignore", "The fit ended as")  # The commands report it as an error.
     try:
         return app(arguments or ["--help"], prog_name="adpjax", standalone_mode=False) or 0
     except typer.TyperException as error:
