@@ -45,6 +45,7 @@ PRINTED = {"icu_sepsis": r"0\.8751\n.*0\.78\n"}
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
 def test_example(example, capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", [str(example)])
+    monkeypatch.syspath_prepend(example.parent)  # As Python does for a script.
     runpy.run_path(str(example), run_name="__main__")
     assert re.search(PRINTED.get(example.stem, r"\d"), capsys.readouterr().out)
 

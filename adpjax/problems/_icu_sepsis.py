@@ -3,8 +3,7 @@
 The data are by Choudhary, Gupta and Thomas (2024), from their MIT-licensed `icu-sepsis` package.
 """
 
-import importlib.util
-from pathlib import Path
+from importlib import metadata
 from typing import NamedTuple
 
 import numpy as np
@@ -27,10 +26,13 @@ class Sepsis(NamedTuple):
 
 def icu_sepsis(discount: ArrayLike = 1.0) -> Sepsis:
     """Read the model from the installed `icu-sepsis` package, which is not imported."""
-    spec = importlib.util.find_spec("icu_sepsis")
-    if spec is None or spec.origin is None:
-        raise ModuleNotFoundError("The data are missing. Run `pip install --no-deps icu-sepsis`.")
-    with np.load(Path(spec.origin).parent / "envs/assets/dynamics.npz") as data:
+    try:
+        # Asking the import system instead would find a user's own icu_sepsis.py first.
+        package = metadata.distribution("icu-sepsis")
+    except metadata.PackageNotFoundError:
+        remedy = "The data are missing. Run `pip install --no-deps icu-sepsis`."
+        raise ModuleNotFoundError(remedy) from None
+    with np.load(str(package.locate_file("icu_sepsis/envs/assets/dynamics.npz"))) as data:
         transitions = data["tx_mat"]
         matrix = sparse.csr_array(transitions.reshape(-1, len(transitions)))
         # The last three states are death, survival, and the absorbing state that follows both.
