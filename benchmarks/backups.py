@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import adpjax as adp
-from adpjax.models.kernels import best
+from adpjax.core.xla.kernels import best
 from benchmarks import tables
 from benchmarks.measuring import accelerated, installed, report, warm
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import adpjax as adp
-from adpjax.models.table_problem import TableProblem
+from adpjax.modeling.table_problem import TableProblem
 from benchmarks.measuring import report
 
 CAR = adp.problems.CarOnTheHill()

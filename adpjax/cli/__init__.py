@@ -9,7 +9,7 @@ import typer
 from adpjax.cli.compare import compare
 from adpjax.cli.logs import act, fit
 from adpjax.cli.solve import solve
-from adpjax.status import SolveError
+from adpjax.core.status import SolveError
 
 app = typer.Typer(
     help="Exact and fitted dynamic programming.",

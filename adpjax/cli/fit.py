@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from adpjax.models.problem import Problem
+    from adpjax.modeling.problem import Problem
 
 
 class Method(enum.StrEnum):

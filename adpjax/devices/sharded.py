@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from adpjax.models.model import Drift, Model
-from adpjax.models.space import Space
-from adpjax.models.table import Table
-from adpjax.pytree import static
+from adpjax.core.pytree import static
+from adpjax.mdp.model import Drift, Model
+from adpjax.mdp.table import Table
+from adpjax.modeling.space import Space
 
 T = TypeVar("T")
 

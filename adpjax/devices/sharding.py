@@ -8,20 +8,20 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
-from adpjax import memory as device_memory
+from adpjax.core import memory as device_memory
+from adpjax.core.tracing import is_traced
 from adpjax.devices.sharded import SPLIT, ShardedMDP, line_of, on_each_device
-from adpjax.models.dense import DenseMDP
-from adpjax.models.problem import Problem
-from adpjax.models.ragged import Tail
-from adpjax.models.recipe import Recipe
-from adpjax.models.shifted import ShiftedMDP
-from adpjax.models.space import Point, Space
-from adpjax.models.sparse import SparseMDP
-from adpjax.models.staged import StagedMDP
-from adpjax.models.structured import ShockProblem
-from adpjax.models.table import Table, discount_fields
-from adpjax.models.tabulation import MEMORY, from_recipe, tabulate
-from adpjax.pytree import is_traced
+from adpjax.mdp.dense import DenseMDP
+from adpjax.mdp.post_decision import StagedMDP
+from adpjax.mdp.ragged import Tail
+from adpjax.mdp.shifted import ShiftedMDP
+from adpjax.mdp.sparse import SparseMDP
+from adpjax.mdp.table import Table, discount_fields
+from adpjax.modeling.post_decision import ShockProblem
+from adpjax.modeling.problem import Problem
+from adpjax.modeling.space import Point, Space
+from adpjax.tabulation.api import MEMORY, from_recipe, tabulate
+from adpjax.tabulation.rows import Recipe
 
 _BY_STATE = "rewards", "discount", "discount_error", "terminal", "ending"
 

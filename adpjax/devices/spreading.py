@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 
-from adpjax import memory as device_memory
+from adpjax.core import memory as device_memory
 from adpjax.devices.sharded import WHOLE, line_of, on_each_device
 
 

@@ -12,22 +12,23 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from adpjax.core.control import when
+from adpjax.core.status import SolveError, Status
+from adpjax.core.tracing import is_concrete, is_traced
+from adpjax.core.tracing import stop_gradient as frozen
 from adpjax.exact import derivatives, driver, factoring, linear
 from adpjax.exact.bellman import Bellman
 from adpjax.exact.bounds import Horizon, default_tolerance, measure
-from adpjax.exact.control import when
 from adpjax.exact.driver import Run, Settings
 from adpjax.exact.loops import settle
 from adpjax.exact.methods import Adaptive
 from adpjax.exact.solution import Solution, failure, named
 from adpjax.exact.stopping import Limits
-from adpjax.models.checks import as_number, as_temperature
-from adpjax.models.model import Model
-from adpjax.models.problem import Problem
-from adpjax.models.tabulation import as_model
-from adpjax.models.unending import MOVING, Unending
-from adpjax.pytree import frozen, is_concrete, is_traced
-from adpjax.status import SolveError, Status
+from adpjax.mdp.aperiodic import MOVING, Unending
+from adpjax.mdp.checks import as_number, as_temperature
+from adpjax.mdp.model import Model
+from adpjax.modeling.problem import Problem
+from adpjax.tabulation.api import as_model
 
 _WORK_BEFORE_FACTORING = 2048
 

@@ -13,10 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact.control import when
-from adpjax.models.kernels import best, largest, row_max, row_sum, sum_depth
-from adpjax.models.model import Model, rounding
-from adpjax.pytree import Pytree
+from adpjax.core.control import when
+from adpjax.core.pytree import Pytree
+from adpjax.core.xla.kernels import best, largest, row_max, row_sum, sum_depth
+from adpjax.mdp.model import Model, rounding
 
 
 class Choice(NamedTuple):

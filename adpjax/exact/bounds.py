@@ -11,10 +11,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from adpjax.core.xla.kernels import reduce_each
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.linear import width
-from adpjax.models.kernels import reduce_each
-from adpjax.models.model import Model, rounding
+from adpjax.mdp.model import Model, rounding
 
 
 class Horizon(NamedTuple):

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from adpjax.core.xla.kernels import largest
 from adpjax.exact import linear
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Horizon, default_tolerance, measure
 from adpjax.exact.loops import settle
 from adpjax.exact.methods import Adaptive, Advance, Memory, Task
-from adpjax.models.kernels import largest
-from adpjax.models.model import rounding
+from adpjax.mdp.model import rounding
 
 
 class Proof(NamedTuple):

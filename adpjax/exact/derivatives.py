@@ -16,11 +16,11 @@ from adpjax.exact.bellman import advantages, chain_of, choose, q_table
 from adpjax.exact.linear import System
 from adpjax.exact.loops import find_loops
 from adpjax.exact.systems import solve_linear, solve_pinned
-from adpjax.models.model import Model
-from adpjax.models.problem import Problem
-from adpjax.models.tabulation import as_model, follow
-from adpjax.models.tangents import partial_jvp
-from adpjax.models.unending import MOVING, Unending
+from adpjax.mdp.aperiodic import MOVING, Unending
+from adpjax.mdp.model import Model
+from adpjax.modeling.problem import Problem
+from adpjax.tabulation.api import as_model, follow
+from adpjax.tabulation.tangents import partial_jvp
 
 Source = Model | Problem
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax import progress
+from adpjax.core import progress
+from adpjax.core.pytree import Pytree, static
 from adpjax.exact.bellman import Bellman
 from adpjax.exact.bounds import Gauge, Horizon, measure
 from adpjax.exact.methods import NO_ACTION, Advance, Memory, Task, ValueIteration
 from adpjax.exact.solution import History
 from adpjax.exact.stopping import Limits, Tally, close_round, judge
-from adpjax.models.model import Model
-from adpjax.pytree import Pytree, static
+from adpjax.mdp.model import Model
 
 _ENTRIES_PER_ROUND = 2e9
 

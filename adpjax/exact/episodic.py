@@ -9,16 +9,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from adpjax.core.control import when
+from adpjax.core.status import Status
+from adpjax.core.xla.kernels import largest, take
 from adpjax.exact import driver
 from adpjax.exact.bounds import Horizon, default_tolerance
 from adpjax.exact.certificate import certify, endless_loops
-from adpjax.exact.control import when
 from adpjax.exact.driver import Run, Settings
 from adpjax.exact.loops import CollapsedBellman, Loops, ending_policy, find_loops
 from adpjax.exact.stopping import RUNNING, Tally, size_of_values
-from adpjax.models.kernels import largest, take
-from adpjax.models.model import Model
-from adpjax.status import Status
+from adpjax.mdp.model import Model
 
 _FIRST_GUESS = 64.0
 _MOST_CLAIMS = 6

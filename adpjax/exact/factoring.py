@@ -12,8 +12,8 @@ from jax import Array
 
 from adpjax.exact import linear
 from adpjax.exact.driver import Run, Settings
-from adpjax.models.model import Model
-from adpjax.models.unending import MOVING, Unending
+from adpjax.mdp.aperiodic import MOVING, Unending
+from adpjax.mdp.model import Model
 
 _LARGEST_DENSE = 2048
 _TRACE_OF_DISCOUNT = 1e-10

@@ -10,15 +10,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError, Status
+from adpjax.core.tracing import is_concrete, is_traced
+from adpjax.core.xla.kernels import largest, pick, sum_depth
 from adpjax.exact.bellman import choose, q_table
 from adpjax.exact.solution import Solution, failure, named
-from adpjax.models.checks import as_temperature, as_values
-from adpjax.models.kernels import largest, pick, sum_depth
-from adpjax.models.model import Model, rounding
-from adpjax.models.problem import Problem
-from adpjax.models.tabulation import as_model
-from adpjax.pytree import is_concrete, is_traced
-from adpjax.status import ModelError, Status
+from adpjax.mdp.checks import as_temperature, as_values
+from adpjax.mdp.model import Model, rounding
+from adpjax.modeling.problem import Problem
+from adpjax.tabulation.api import as_model
 
 Source = Model | Problem
 

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from adpjax.exact.control import when
-from adpjax.models.kernels import reduce_each, stored, take
-from adpjax.models.model import Model
-from adpjax.pytree import Pytree
+from adpjax.core.control import when
+from adpjax.core.pytree import Pytree
+from adpjax.core.xla.kernels import reduce_each, stored, take
+from adpjax.mdp.model import Model
 
 _BLOCK = 16
 LARGEST_FACTORED = 1024

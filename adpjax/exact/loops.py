@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from adpjax.core.control import when
+from adpjax.core.xla.kernels import best, row_max, stored, take
 from adpjax.exact.bellman import Bellman, Choice, chain_of
-from adpjax.exact.control import when
-from adpjax.models.kernels import best, row_max, stored, take
-from adpjax.models.model import Model, View
+from adpjax.mdp.model import Model, View
 
 STAY = -1
 """Policies here name a row, state * A + action, since a state may leave by another's action."""

@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from adpjax.core.control import when
+from adpjax.core.pytree import Pytree
+from adpjax.core.xla.kernels import largest
 from adpjax.exact import linear
 from adpjax.exact.bellman import Bellman, Choice
 from adpjax.exact.bounds import Gauge
-from adpjax.exact.control import when
-from adpjax.models.kernels import largest
-from adpjax.models.model import Model, rounding
-from adpjax.pytree import Pytree
+from adpjax.mdp.model import Model, rounding
 
 _BLOCK = 15
 

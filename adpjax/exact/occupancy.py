@@ -8,18 +8,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError, SolveError, Status
+from adpjax.core.tracing import is_concrete, is_traced
 from adpjax.exact import factoring
 from adpjax.exact.linear import System
 from adpjax.exact.loops import settle
 from adpjax.exact.systems import MOST_SWEEPS, long_run, solve_linear
-from adpjax.models import checks
-from adpjax.models.model import Model
-from adpjax.models.policies import policy_chain
-from adpjax.models.problem import Problem
-from adpjax.models.tabulation import as_model
-from adpjax.models.unending import Unending
-from adpjax.pytree import is_concrete, is_traced
-from adpjax.status import ModelError, SolveError, Status
+from adpjax.mdp import checks
+from adpjax.mdp.aperiodic import Unending
+from adpjax.mdp.model import Model
+from adpjax.mdp.policies import policy_chain
+from adpjax.modeling.problem import Problem
+from adpjax.tabulation.api import as_model
 
 _SWEEPS_BEFORE_FACTORING = 8192.0
 

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from adpjax.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpoints
 from adpjax.exact.driver import Run, Settings
 from adpjax.exact.solution import History
-from adpjax.models.model import Model, rounding
+from adpjax.mdp.model import Model, rounding
 
 
 class Journal:

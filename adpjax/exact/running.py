@@ -8,16 +8,17 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from adpjax import progress
+from adpjax.core import progress
+from adpjax.core.control import when
+from adpjax.core.tracing import is_traced
+from adpjax.core.xla.programs import on_cpu
 from adpjax.exact import driver, episodic, factoring, linear
-from adpjax.exact.control import on_cpu, when
 from adpjax.exact.driver import Settings
 from adpjax.exact.loops import as_actions
 from adpjax.exact.resuming import Journal
 from adpjax.exact.solution import Solution
 from adpjax.exact.stopping import RUNNING
-from adpjax.models.model import Model
-from adpjax.pytree import is_traced
+from adpjax.mdp.model import Model
 
 
 def run(

@@ -7,10 +7,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.model import Model
-from adpjax.models.space import Point, Space
-from adpjax.pytree import Pytree, is_concrete
-from adpjax.status import ModelError, SolveError, Status
+from adpjax.core.pytree import Pytree
+from adpjax.core.status import ModelError, SolveError, Status
+from adpjax.core.tracing import is_concrete
+from adpjax.mdp.model import Model
+from adpjax.modeling.space import Point, Space
 
 
 class History(NamedTuple):

@@ -8,19 +8,20 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import Status
+from adpjax.core.tracing import is_concrete, is_traced
+from adpjax.core.tracing import stop_gradient as frozen
 from adpjax.exact import derivatives, methods, running
 from adpjax.exact.bellman import q_table
 from adpjax.exact.driver import Settings
 from adpjax.exact.resuming import Journal
 from adpjax.exact.solution import History, Solution, failure, named
 from adpjax.exact.stopping import Limits
-from adpjax.models.checks import as_array, as_number, as_temperature, as_values
-from adpjax.models.model import Model
-from adpjax.models.policies import policy_chain
-from adpjax.models.problem import Problem
-from adpjax.models.tabulation import as_model
-from adpjax.pytree import frozen, is_concrete, is_traced
-from adpjax.status import Status
+from adpjax.mdp.checks import as_array, as_number, as_temperature, as_values
+from adpjax.mdp.model import Model
+from adpjax.mdp.policies import policy_chain
+from adpjax.modeling.problem import Problem
+from adpjax.tabulation.api import as_model
 
 _MAX_ITERATIONS = 1_000_000
 _TRACED_HISTORY = 10_000

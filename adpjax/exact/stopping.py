@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import Status
 from adpjax.exact.bounds import Gauge, default_tolerance
-from adpjax.models.model import rounding
-from adpjax.status import Status
+from adpjax.mdp.model import rounding
 
 RUNNING = -1
 _MOST_REFINEMENTS = 8

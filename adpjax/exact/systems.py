@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from adpjax.core.xla.kernels import largest, reduce_each
 from adpjax.exact import linear
-from adpjax.models.banded import BandedChain
-from adpjax.models.kernels import largest, reduce_each
-from adpjax.models.model import Model, rounding
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.banded import BandedChain
+from adpjax.mdp.model import Model, rounding
+from adpjax.mdp.sparse import SparseMDP
 
 MOST_SWEEPS = 2**22
 _FEWEST_COMPACTED = 4096

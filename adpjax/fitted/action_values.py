@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
+from adpjax.core.tracing import is_concrete
 from adpjax.fitted.coverage import Coverage, draw_balanced, survey
 from adpjax.fitted.driver import Backup, Method
 from adpjax.fitted.experience import draw
 from adpjax.fitted.fit import Fit
 from adpjax.fitted.regression import Approximator, Examples, in_chunks
 from adpjax.fitted.transitions import Transitions
-from adpjax.pytree import is_concrete
-from adpjax.status import ModelError
 
 
 class ActionValueFit(Fit):

@@ -8,19 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from adpjax import progress
+from adpjax.core import progress
+from adpjax.core.pytree import Pytree
+from adpjax.core.status import ModelError, Status
+from adpjax.core.tracing import is_concrete
+from adpjax.core.xla.lanes import lane_by_lane
 from adpjax.fitted.fit import Fit
 from adpjax.fitted.health import ADVICE, History, Limits, judge
-from adpjax.fitted.lanes import lane_by_lane
 from adpjax.fitted.modules import Module
 from adpjax.fitted.neural import Neural
 from adpjax.fitted.regression import Approximator, Examples, Stage, in_chunks, pick
 from adpjax.fitted.resuming import train_with_checkpoints
 from adpjax.fitted.settings import Settings
-from adpjax.models.rollouts import rollout_returns
-from adpjax.models.table_problem import as_problem
-from adpjax.pytree import Pytree, is_concrete
-from adpjax.status import ModelError, Status
+from adpjax.modeling.simulation import rollout_returns
+from adpjax.modeling.table_problem import as_problem
 
 F = TypeVar("F", bound=Fit)
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
+from adpjax.core.pytree import Pytree
+from adpjax.core.status import ModelError
 from adpjax.fitted.regression import length
-from adpjax.models.problem import Problem
-from adpjax.models.rollouts import Rule, Step, Stream, begin, simulate
-from adpjax.pytree import Pytree
-from adpjax.status import ModelError
+from adpjax.modeling.problem import Problem
+from adpjax.modeling.simulation import Rule, Step, Stream, begin, simulate
 
 _STREAMS = 8
 _FINAL_EXPLORATION = 0.02

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from adpjax.core.pytree import Pytree, static
+from adpjax.core.status import ModelError, SolveError, Status
+from adpjax.core.tracing import is_concrete
 from adpjax.fitted.health import ADVICE, History, Limits
 from adpjax.fitted.regression import Approximator, in_chunks, length
-from adpjax.models.problem import Problem, State
-from adpjax.pytree import Pytree, is_concrete, static
-from adpjax.status import ModelError, SolveError, Status
+from adpjax.modeling.problem import Problem, State
 
 
 class Fit(Pytree):

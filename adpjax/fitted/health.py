@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.status import Status
+from adpjax.core.status import Status
 
 _OVERSHOOT, _PASSING_OVERSHOOT = 1.5, 10.0
 """How many times the largest possible value a fit may reach at the end, and on the way."""

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.pytree import static
+from adpjax.core.status import ModelError
 from adpjax.fitted.regression import Approximator, Examples, Stage, pick
 from adpjax.fitted.settings import Settings
-from adpjax.pytree import static
-from adpjax.status import ModelError
 
 _CHUNK = 2048
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.problem import Outcome, Problem, State, all_outcomes, defines
-from adpjax.models.rollouts import allowed_actions
-from adpjax.models.space import Point
+from adpjax.modeling.problem import Outcome, Problem, State, all_outcomes, defines
+from adpjax.modeling.simulation import allowed_actions
+from adpjax.modeling.space import Point
 
 
 class Lookahead(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from flax import errors, linen, nnx
 from jax import Array
 
-from adpjax.pytree import Pytree, static
-from adpjax.status import ModelError
+from adpjax.core.pytree import Pytree, static
+from adpjax.core.status import ModelError
 
 _KINDS = linen.Module, nnx.Module
 

@@ -10,14 +10,14 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
+from adpjax.core.tracing import is_concrete
 from adpjax.fitted.action_values import ActionValueFit, ActionValueMethod, checked_actions
 from adpjax.fitted.driver import train
 from adpjax.fitted.q_iteration import QFit
 from adpjax.fitted.regression import Approximator, in_chunks
 from adpjax.fitted.settings import Settings
 from adpjax.fitted.transitions import Transitions
-from adpjax.pytree import is_concrete
-from adpjax.status import ModelError
 
 
 class EvaluationFit(ActionValueFit):

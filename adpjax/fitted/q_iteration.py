@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
 from adpjax.fitted.action_values import ActionValueFit, ActionValueMethod, checked_actions
 from adpjax.fitted.coverage import Coverage
 from adpjax.fitted.driver import train
@@ -15,10 +16,9 @@ from adpjax.fitted.experience import Experience, steps_per_round
 from adpjax.fitted.regression import Approximator, pick
 from adpjax.fitted.settings import Settings
 from adpjax.fitted.transitions import Transitions, record
-from adpjax.models.problem import Problem, State
-from adpjax.models.rollouts import allowed_actions, as_rule
-from adpjax.models.table_problem import as_problem
-from adpjax.status import ModelError
+from adpjax.modeling.problem import Problem, State
+from adpjax.modeling.simulation import allowed_actions, as_rule
+from adpjax.modeling.table_problem import as_problem
 
 
 class QFit(ActionValueFit):

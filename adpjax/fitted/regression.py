@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from adpjax.core.pytree import Pytree
 from adpjax.fitted.settings import Settings
-from adpjax.pytree import Pytree
 
 
 class Examples(NamedTuple):

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from adpjax.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpoints
+from adpjax.core.tracing import is_traced
 from adpjax.devices.spreading import spread
 from adpjax.fitted.fit import Fit
 from adpjax.fitted.settings import Settings
-from adpjax.pytree import is_traced
 
 _SECONDS_PER_STRETCH = 2
 

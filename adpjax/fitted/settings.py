@@ -7,7 +7,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.pytree import Pytree, static
+from adpjax.core.pytree import Pytree, static
 
 
 class Settings(Pytree):

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from adpjax.models.problem import Problem, State, defines
-from adpjax.models.rollouts import begin
-from adpjax.models.table_problem import TableProblem
-from adpjax.pytree import is_concrete
-from adpjax.status import ModelError
+from adpjax.core.status import ModelError
+from adpjax.core.tracing import is_concrete
+from adpjax.modeling.problem import Problem, State, defines
+from adpjax.modeling.simulation import begin
+from adpjax.modeling.table_problem import TableProblem
 
 _MOST_LISTED = 2**14
 

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from adpjax.core.status import ModelError
 from adpjax.fitted.coverage import Coverage
 from adpjax.fitted.driver import as_approximator
 from adpjax.fitted.experience import Experience
@@ -22,8 +23,7 @@ from adpjax.fitted.networks import MLP, ConvNet
 from adpjax.fitted.q_evaluation import EvaluationFit, as_observer
 from adpjax.fitted.q_iteration import QFit, logged_rows
 from adpjax.fitted.value_iteration import ValueFit, visited_states
-from adpjax.models.table_problem import as_problem
-from adpjax.status import ModelError
+from adpjax.modeling.table_problem import as_problem
 
 FORMAT_VERSION = 1
 

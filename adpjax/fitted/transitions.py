@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.problem import Problem, defines
-from adpjax.models.rollouts import Policy, Rule, Step, allowed_actions, as_rule, begin, simulate
-from adpjax.models.table_problem import as_problem
-from adpjax.pytree import Pytree, is_concrete
-from adpjax.status import ModelError
+from adpjax.core.pytree import Pytree
+from adpjax.core.status import ModelError
+from adpjax.core.tracing import is_concrete
+from adpjax.modeling.problem import Problem, defines
+from adpjax.modeling.simulation import Policy, Rule, Step, allowed_actions, as_rule, begin, simulate
+from adpjax.modeling.table_problem import as_problem
 
 _STEPS_PER_STREAM = 5_000
 """Long enough that the episode cut short at the end of each stream hardly skews the data."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from adpjax.core.pytree import static
 from adpjax.fitted.driver import Backup, Method, train
 from adpjax.fitted.experience import Experience, draw, steps_per_round
 from adpjax.fitted.fit import Fit
@@ -14,10 +15,9 @@ from adpjax.fitted.lookahead import count_outcomes, look_ahead
 from adpjax.fitted.regression import Approximator, Examples, in_chunks, length
 from adpjax.fitted.settings import Settings
 from adpjax.fitted.states import as_states, can_sample, listed_states
-from adpjax.models.problem import Problem, State, defines
-from adpjax.models.rollouts import Step, as_rule
-from adpjax.models.table_problem import TableProblem, as_problem
-from adpjax.pytree import static
+from adpjax.modeling.problem import Problem, State, defines
+from adpjax.modeling.simulation import Step, as_rule
+from adpjax.modeling.table_problem import TableProblem, as_problem
 
 _SUCCESSORS_PER_EXAMPLE = 6
 """A round values about this many successors for each example that its gradient steps use."""

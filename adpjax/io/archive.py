@@ -15,17 +15,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from adpjax.core.status import ModelError
 from adpjax.exact.average import AverageSolution
 from adpjax.exact.solution import History, Solution
 from adpjax.io.named import NamedMDP, Names
 from adpjax.io.sources import FilePath, existing, open_arrays
 from adpjax.io.writing import replacing
-from adpjax.models.dense import DenseMDP
-from adpjax.models.space import Space
-from adpjax.models.sparse import SparseMDP
-from adpjax.models.staged import ShockMDP
+from adpjax.mdp.dense import DenseMDP
+from adpjax.mdp.post_decision import ShockMDP
+from adpjax.mdp.sparse import SparseMDP
+from adpjax.modeling.space import Space
 from adpjax.problems import GridWorld
-from adpjax.status import ModelError
 
 FORMAT_VERSION = 1
 DESCRIPTION = "adpjax"

@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
 from adpjax.io.archive import DESCRIPTION, load
 from adpjax.io.headers import meaning
 from adpjax.io.named import NamedMDP, Names
 from adpjax.io.sources import check_unpacked_size, existing, open_arrays
-from adpjax.models.checks import as_array
-from adpjax.models.dense import DenseMDP
-from adpjax.models.model import Model
-from adpjax.models.sparse import SparseMDP
-from adpjax.status import ModelError
+from adpjax.mdp.checks import as_array
+from adpjax.mdp.dense import DenseMDP
+from adpjax.mdp.model import Model
+from adpjax.mdp.sparse import SparseMDP
 
 _SHORT_NAMES = {"r": "rewards", "gamma": "discount", "beta": "discount"}
 _OPTIONAL = {"discount", "allowed", "terminal"}

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from adpjax.core.status import ModelError
 from adpjax.io.headers import meaning
-from adpjax.status import ModelError
 
 _SEPARATORS = ",;\t|"
 _HEADER_LINES = 100

@@ -11,12 +11,12 @@ import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
 from adpjax.fitted import Transitions, fitted_q_iteration
 from adpjax.io.headers import some
 from adpjax.io.named_fit import NamedFit
 from adpjax.io.sheet import Sheet
 from adpjax.io.sources import Source, open_sheet
-from adpjax.status import ModelError
 
 _NOT_FEATURES = "action", "next_action", "terminated", "truncated", "done", "episode"
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adpjax.core.status import ModelError
 from adpjax.fitted import Transitions
 from adpjax.io.logs import Log
-from adpjax.status import ModelError
 
 
 def read_minari(dataset: Any) -> Log:

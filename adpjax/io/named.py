@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
+from adpjax.core.pytree import static
 from adpjax.io.headers import some
-from adpjax.models.sparse import SparseMDP
-from adpjax.pytree import static
+from adpjax.mdp.sparse import SparseMDP
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adpjax.core.status import ModelError
 from adpjax.exact.solution import Solution
 from adpjax.io.named import NamedMDP
 from adpjax.io.sources import FilePath
 from adpjax.io.writing import write_table
-from adpjax.models.space import Space
-from adpjax.status import ModelError
+from adpjax.modeling.space import Space
 
 
 def policy_table(solution: Solution, model: Any = None) -> pd.DataFrame:

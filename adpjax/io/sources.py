@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from adpjax.core.status import ModelError
 from adpjax.io.delimited import read_delimited
 from adpjax.io.sheet import Sheet
-from adpjax.status import ModelError
 
 MAX_BYTES = 2 << 30
 """The largest CSV file, and the most that a file of arrays may unpack to."""

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
 
+from adpjax.core.status import ModelError
 from adpjax.io.arrays import read_arrays
 from adpjax.io.named import NamedMDP, Names
 from adpjax.io.sheet import Sheet
 from adpjax.io.sources import Source, is_npz, open_sheet
-from adpjax.io.transitions import from_transitions
-from adpjax.models.checks import SUM_TOLERANCE
-from adpjax.status import ModelError
+from adpjax.mdp.checks import SUM_TOLERANCE
+from adpjax.mdp.transitions import from_transitions
 
 MAX_PAIRS = 200_000_000
 """The most states times actions of a state."""

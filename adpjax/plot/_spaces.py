@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from adpjax.models.space import Space
+from adpjax.modeling.space import Space
 from adpjax.plot._canvas import axes, literal
 
 _MOST_MARKS = 40

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from adpjax.models.problem import Outcome, Problem
-from adpjax.models.space import Point, Space
+from adpjax.modeling.problem import Outcome, Problem
+from adpjax.modeling.space import Point, Space
 
 
 class BusEngine(Problem):

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.problem import Outcome, Problem
-from adpjax.models.space import Point, Space
+from adpjax.modeling.problem import Outcome, Problem
+from adpjax.modeling.space import Point, Space
 
 _GRAVITY = 9.81
 _EULER_STEPS = 100

@@ -6,8 +6,8 @@ from jax import Array
 from jax.scipy.stats import poisson
 from jax.typing import ArrayLike
 
-from adpjax.models.dense import DenseMDP
-from adpjax.models.kernels import contract
+from adpjax.core.xla.kernels import contract
+from adpjax.mdp.dense import DenseMDP
 
 
 def car_rental(

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.sparse import SparseMDP
 
 WAIT, CUT = 0, 1
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.sparse import SparseMDP
 
 
 def gambler(goal: int = 100, win: ArrayLike = 0.4, discount: ArrayLike = 1.0) -> SparseMDP:

@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.sparse import SparseMDP
-from adpjax.pytree import static
-from adpjax.status import ModelError
+from adpjax.core.pytree import static
+from adpjax.core.status import ModelError
+from adpjax.mdp.sparse import SparseMDP
 
 ARROWS = "↑→↓←"
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.sparse import SparseMDP
 
 
 class Sepsis(NamedTuple):

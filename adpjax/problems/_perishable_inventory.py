@@ -8,8 +8,8 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import gammaincc
 
-from adpjax.models.problem import Outcome, Problem
-from adpjax.models.space import Point, Space
+from adpjax.modeling.problem import Outcome, Problem
+from adpjax.modeling.space import Point, Space
 
 
 def gamma_demand(shape: float = 4.0, rate: float = 1.0, most: int = 100) -> np.ndarray:

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.models.markov import tauchen
-from adpjax.models.space import Point, Space
-from adpjax.models.structured import ShockProblem
+from adpjax.modeling.markov import tauchen
+from adpjax.modeling.post_decision import ShockProblem
+from adpjax.modeling.space import Point, Space
 
 
 class Savings(ShockProblem):

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.scipy.stats import poisson
 from jax.typing import ArrayLike
 
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.sparse import SparseMDP
 
 
 def stock(

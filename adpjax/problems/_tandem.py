@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from adpjax.models.sparse import SparseMDP
+from adpjax.mdp.sparse import SparseMDP
 
 
 def tandem(

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import adpjax as adp
-from adpjax.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpoints
 
 ROUNDS = 60
 

@@ -7,7 +7,7 @@ import sys
 import jax
 
 import adpjax as adp
-from adpjax.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpoints
 
 folder, fate = sys.argv[1:]
 jax.config.update("jax_enable_x64", True)

@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adpjax as adp
-from adpjax.models import kernels
+from adpjax.core.xla import kernels
 from tests.support import METHODS, dense, error_of, exact_values, random_table
 
 TABLE = random_table(5, 12) | {"discount": 0.95, "allowed": None, "terminal": None}

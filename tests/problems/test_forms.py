@@ -5,7 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import adpjax as adp
-from adpjax.models import merging, recipe, staging, tabulation
+from adpjax.tabulation import api as tabulation
+from adpjax.tabulation import merging
+from adpjax.tabulation import post_decision as staging
+from adpjax.tabulation import rows as recipe
 from tests.problems.household import FORMS, Plain, TwoStage, WithShock, fixed_point, table
 from tests.support import METHODS, error_of
 

@@ -1,0 +1,1 @@
+"""What every layer shares: pytrees, status codes, control flow, storage and XLA."""

@@ -1,0 +1,1 @@
+"""The models and environments of other libraries."""

@@ -1,0 +1,1 @@
+"""Finite Markov decision processes and Markov chains, and the ways to store them."""

@@ -1,0 +1,1 @@
+"""Problems written as functions: their spaces, shocks and simulation."""

@@ -1,1 +1,0 @@
-"""Models: tables, problems written as functions, and their checks."""

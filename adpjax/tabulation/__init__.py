@@ -1,0 +1,1 @@
+"""From the rules of a `Problem` to a table."""
