@@ -15,6 +15,7 @@ check: $(VENV)/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # The two variables, where set, would hold back the peers' BLAS.
 bench: $(VENV)/.peers

@@ -31,14 +31,14 @@ def negative_log_likelihood(costs, counts):
 def estimate(counts):
     """The costs, their standard errors, and the negative log-likelihood."""
     best = minimize(
-        jax.value_and_grad(negative_log_likelihood),
+        jax.jit(jax.value_and_grad(negative_log_likelihood)),
         np.array([5.0, 1.0]),
         args=(counts,),
         jac=True,
         method="L-BFGS-B",
         options={"ftol": 1e-13},
     )
-    information = jax.hessian(negative_log_likelihood)(best.x, counts)
+    information = jax.jit(jax.hessian(negative_log_likelihood))(best.x, counts)
     return best.x, np.sqrt(np.diag(np.linalg.inv(information))), best.fun
 
 

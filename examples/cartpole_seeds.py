@@ -1,4 +1,9 @@
-"""CartPole by fitted Q-iteration on a growing batch, over many seeds, with a confidence band."""
+"""CartPole by fitted Q-iteration on a growing batch, over many seeds, with a confidence band.
+
+python examples/cartpole_seeds.py [SEEDS STEPS]
+"""
+
+import sys
 
 import gymnax
 import jax
@@ -7,13 +12,14 @@ import numpy as np
 
 import adpjax as adp
 
-SEEDS, STEPS = 10, 100_000
+SEEDS, STEPS = map(int, sys.argv[1:] or (10, 100_000))
 
 problem = adp.from_gymnax(*gymnax.make("CartPole-v1"), discount=0.99)
+options = {"steps": STEPS, "rounds": STEPS // 200}
 
 
 def train(key):
-    return adp.fitted_q_iteration(key, problem, steps=STEPS, track=problem, progress=True)
+    return adp.fitted_q_iteration(key, problem, **options, track=problem, progress=True)
 
 
 fits = jax.vmap(train)(jax.random.split(jax.random.key(0), SEEDS))

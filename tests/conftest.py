@@ -1,12 +1,8 @@
 import os
+from pathlib import Path
 
 import jax
 import pytest
-
-# XLA's older code generator compiles in two thirds of the time. Set XLA_FLAGS to do without it.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true"
-)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,7 +12,7 @@ def _share_compiled_programs(tmp_path_factory):
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     for name, value in [
         ("jax_compilation_cache_dir", os.getenv("JAX_COMPILATION_CACHE_DIR", f"{folder}/jax")),
-        ("jax_persistent_cache_min_compile_time_secs", 0.2),
+        ("jax_persistent_cache_min_compile_time_secs", 0.05),
     ]:
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
@@ -24,9 +20,10 @@ def _share_compiled_programs(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="module")
 def _let_programs_go():
-    """All of them together would pass Linux's limit on a process's memory mappings."""
+    """The tests' own `jit`s together would pass Linux's limit on a process's memory mappings."""
     yield
-    jax.clear_caches()
+    if (maps := Path("/proc/self/maps")).exists() and maps.read_text().count("\n") > 25_000:
+        jax.clear_caches()
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
 """Small models in every kind, and their answers in exact rational arithmetic."""
 
+import contextlib
 from fractions import Fraction
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -25,6 +27,8 @@ def ragged(transitions, *rest, **options):
 
 
 KINDS = [dense, rectangular, ragged]
+# Methods see only the `Model` interface, to which `test_contract` holds every kind.
+KINDS_AND_METHODS = [(kind, adp.solve) for kind in KINDS] + [(dense, x) for x in METHODS[1:]]
 
 
 def certain(next_states):
@@ -92,6 +96,27 @@ def _eliminate(matrix, rhs):
         system = system - np.outer(system[:, pivot], row)
         system[pivot] = row
     return system[:, -1]
+
+
+def slack(truth):
+    """What rounding the exact answer to float64, or taking discount 1 as a limit, may cost."""
+    return 2e-16 * np.abs(truth).max() + 1e-30
+
+
+@contextlib.contextmanager
+def compilations():
+    """The names of the programs that are compiled, or read from the cache, within the block."""
+    names = []
+
+    def note(event, _, fun_name=None, **__):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
 
 
 def error_of(solution, truth):

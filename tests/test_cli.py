@@ -1,6 +1,7 @@
 """The commands, run in this process."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 
 import adpjax as adp
-from adpjax.cli import main, output
+from adpjax.cli import main, output, startup
 
 MODEL = """state,action,next_state,probability,reward,terminated
 007,wait,NA,1,1,false
@@ -164,3 +165,64 @@ sys.exit(" ".join({"jax", "numpy", "pandas", "matplotlib"} & sys.modules.keys())
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "state,action,next_state,probability,reward" in done.stdout
+
+
+IN_A_NEW_PROCESS = """
+import sys
+from adpjax.cli import main
+code = main(sys.argv[1:])
+unneeded = "adpjax.problems adpjax.plot adpjax.fitted scipy.special rich matplotlib flax".split()
+sys.exit(code or " ".join(sys.modules.keys() & unneeded) or 0)
+"""
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs XDG_CACHE_HOME and modes")
+
+
+@pytest.fixture
+def new_user(tmp_path, monkeypatch):
+    """An environment of its own, with no settings for JAX. Returns the folder of the cache."""
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
+    monkeypatch.setattr(os, "environ", plain | {"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    return tmp_path / "cache" / "adpjax"
+
+
+@on_linux
+def test_a_second_command_compiles_nothing_and_damage_is_mended(run, new_user):
+    def solve():
+        command = [sys.executable, "-c", IN_A_NEW_PROCESS, *SOLVE.split(), "--out", "policy.csv"]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+        assert (done.returncode, done.stderr) == (0, "")
+        assert rows("policy.csv") == [["007", "wait", 5], ["NA", "wait", 8], ["gone", "", 0]]
+        return {entry: entry.stat().st_mtime_ns for entry in new_user.glob("*-cache")}
+
+    entries = solve()
+    assert entries
+    assert new_user.stat().st_mode & 0o777 == 0o700
+    assert solve() == entries
+    (damaged := min(entries)).write_bytes(b"half")
+    assert damaged not in solve()
+
+
+@on_linux
+@pytest.mark.parametrize("case", ["usual", "chosen", "off", "unwritable", "shared", "library"])
+def test_where_programs_are_cached(new_user, case):
+    if case == "chosen":
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = "mine"
+    elif case == "off":
+        os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "0"
+    elif case == "unwritable":
+        new_user.parent.touch()
+    elif case == "shared":
+        new_user.mkdir(parents=True)
+        new_user.chmod(0o777)
+    with startup.quick_start() if case == "library" else startup.compilation_cache():
+        folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", "")
+    assert folder == {"usual": str(new_user), "chosen": "mine"}.get(case, "")
+    assert new_user.is_dir() == (case in ("usual", "shared"))
+
+
+def test_the_least_recently_used_entries_are_pruned(tmp_path):
+    for time, name in enumerate(["notes", "a-cache", "c-cache", "b-cache"]):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (time, 0))
+    startup.prune(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b-cache", "c-cache", "notes"]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import typer
 
-from adpjax.cli.compare import compare
-from adpjax.cli.logs import act, fit
-from adpjax.cli.solve import solve
+from adpjax.cli.fit import act, fit
+from adpjax.cli.solve import compare, solve
+from adpjax.cli.startup import quick_start
 from adpjax.core.status import SolveError
 
 app = typer.Typer(
@@ -20,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in (solve, compare, fit, act):
-    app.command()(command)
+    app.command()(quick_start()(command))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

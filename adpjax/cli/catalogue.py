@@ -1,7 +1,5 @@
-"""The problems that `solve` and `compare` take, and their methods, by name."""
+"""The problems that `solve` and `compare` take, from files or by name."""
 
-import enum
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,7 +15,7 @@ def _key() -> Any:
     return jax.random.key(0)
 
 
-PROBLEMS: dict[str, Callable[..., Any]] = {
+PROBLEMS: dict[str, Any] = {
     "gridworld": lambda **options: adp.problems.gridworld(**options),
     "forest": lambda **options: adp.problems.forest(**options),
     "gambler": lambda **options: adp.problems.gambler(**options),
@@ -33,29 +31,8 @@ PROBLEMS: dict[str, Callable[..., Any]] = {
 }
 _TEMPERATURES = {"bus-engine": 1.0}
 
-
-class Method(enum.StrEnum):
-    AUTO = "auto"
-    VALUE = "value"
-    POLICY = "policy"
-    MODIFIED = "modified"
-
-    @property
-    def solver(self) -> Callable[..., Any]:
-        return {
-            Method.AUTO: adp.solve,
-            Method.VALUE: adp.value_iteration,
-            Method.POLICY: adp.policy_iteration,
-            Method.MODIFIED: adp.modified_policy_iteration,
-        }[self]
-
-
-Source = Annotated[
-    str,
-    typer.Argument(
-        metavar="MODEL", help=f"A .csv, .parquet or .npz file, or one of: {', '.join(PROBLEMS)}."
-    ),
-]
+_SOURCES = f"A .csv, .parquet or .npz file, or one of: {', '.join(PROBLEMS)}."
+Source = Annotated[str, typer.Argument(metavar="MODEL", help=_SOURCES)]
 Discount = Annotated[
     float | None,
     typer.Option(min=0, max=1, help="Needed for a table. Named problems have their own."),
@@ -72,25 +49,20 @@ def open_problem(
     source: str, discount: float | None, minimize: bool, rewards: Path | None
 ) -> tuple[Any, float | None]:
     """A problem in float64, from a file or by name, and the temperature that it is meant for."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
     name, path = source.lower().replace("_", "-"), Path(source)
     if name in PROBLEMS and not path.is_file():
         if minimize or rewards:
             raise ValueError(f"--minimize and --rewards are for files, and {source} is not one.")
-        _use_float64()
         options = {} if discount is None else {"discount": discount}
         return PROBLEMS[name](**options), _TEMPERATURES.get(name)
     if not path.suffix and not path.exists():
         raise ValueError(f"There is no file or problem {source!r}. Try {', '.join(PROBLEMS)}.")
     with busy(f"reading {source}"):
-        _use_float64()
         if rewards is None:
             return adp.io.read_model(source, discount, minimize=minimize), None
         if discount is None:
             raise ValueError("mdpsolver's files do not say how to discount: give --discount.")
         return adp.io.read_mdpsolver(source, rewards, discount, minimize=minimize), None
-
-
-def _use_float64() -> None:
-    import jax
-
-    jax.config.update("jax_enable_x64", True)

@@ -11,11 +11,15 @@ from typing import Annotated, Any
 
 import typer
 
-from adpjax.io.writing import destination, table_format
+from adpjax.core.storage import destination
+from adpjax.io.writing import table_format
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Plot = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw the result: .png, .svg or .pdf.")
+]
+Out = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the table: .csv, .tsv or .parquet.")
 ]
 
 _LISTED = 20
@@ -63,14 +67,13 @@ def panels(count: int = 1) -> Any:
 
 
 def print_rows(frame: Any) -> None:
-    print(
-        frame.head(_LISTED).astype(object).fillna("").to_string(index=False, float_format=_digits)
-    )
+    listed = frame.head(_LISTED).astype(object).fillna("")
+    print(listed.to_string(index=False, float_format="{:.9g}".format))
     if len(frame) > _LISTED:
         print(f"and {len(frame) - _LISTED:,} more rows: use --out FILE for all of them")
 
 
-def print_json(report: dict[str, Any]) -> None:
+def print_json(**report: Any) -> None:
     print(json.dumps(report, allow_nan=False, default=str))
 
 
@@ -82,7 +85,3 @@ def records(frame: Any) -> list[dict[str, Any]]:
 def number(value: Any) -> float | None:
     """JSON has no NaN or infinity."""
     return float(value) if math.isfinite(value) else None
-
-
-def _digits(value: float) -> str:
-    return f"{value:.9g}"

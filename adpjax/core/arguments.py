@@ -12,8 +12,8 @@ from adpjax.core import memory
 from adpjax.core.status import ModelError
 from adpjax.core.tracing import is_concrete, namespace
 from adpjax.core.xla.kernels import row_sum
-from adpjax.core.xla.placement import aligned_copy
-from adpjax.core.xla.programs import on_cpu
+from adpjax.core.xla.placement import private_copy
+from adpjax.core.xla.programs import compiled, on_cpu
 
 SUM_TOLERANCE = 1e-4
 """Probabilities this close to summing to 1 are normalised: enough for float32, or six digits."""
@@ -28,11 +28,24 @@ def as_array(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any
     The result is a NumPy array, whose checks compile nothing, unless the argument is traced, large
     and on a device, or on an accelerator. It shares no memory that the caller could change.
     """
-    array = inspected(name, value, dtype, *shapes)
+    return converted(inspected(name, value, dtype, *shapes), dtype)
+
+
+def converted(array: Any, dtype: Any) -> Any:
+    """A JAX array in this type, or a copy of a NumPy one."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
-    if isinstance(array, Array):
-        return array.astype(dtype)
-    return aligned_copy(array, dtype)
+    if not isinstance(array, Array):
+        return private_copy(array, dtype)
+    return (
+        array
+        if array.dtype == dtype and not jax.typeof(array).weak_type
+        else _cast(array, dtype=dtype)
+    )
+
+
+@compiled
+def _cast(array: Array, *, dtype: Any) -> Array:
+    return array.astype(dtype)
 
 
 def inspected(name: str, value: Any, dtype: Any, *shapes: tuple[int, ...]) -> Any:
@@ -70,6 +83,12 @@ def as_number(name: str, value: ArrayLike, dtype: Any, least: int) -> Any:
     if np.ndim(value) or not (number := float(value)) >= least:  # type: ignore[arg-type]
         raise ValueError(f"`{name}` must be a number that is at least {least}, not {value}.")
     return np.dtype(dtype).type(min(number, 2**31 - 1) if dtype is np.int32 else number)
+
+
+def require_instance(name: str, value: Any, kind: type, example: str) -> None:
+    """Refuse anything but an instance of `kind`, such as the class `example` itself."""
+    if not isinstance(value, kind):
+        raise TypeError(f"`{name}` must be one such as `adpjax.{example}()`, not {value!r}.")
 
 
 def is_negative(probability: Any) -> Any:

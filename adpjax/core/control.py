@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from adpjax.core.tracing import is_traced
 from adpjax.core.xla.kernels import any_of
+from adpjax.core.xla.programs import one_kernel
 
 T = TypeVar("T")
 
@@ -25,8 +26,9 @@ def when(condition: Any, change: Callable[[T], T], value: T) -> T:
     """
     if not isinstance(condition, jax.core.Tracer):
         return change(value) if condition else value
-    start = condition, value
-    return lax.while_loop(lambda c: c[0], lambda c: (np.False_, change(c[1])), start)[1]
+    start: Any = condition, value
+    done: Any = np.False_
+    return lax.while_loop(lambda c: c[0], lambda c: (done, change(c[1])), start)[1]
 
 
 def while_loop(condition: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
@@ -38,6 +40,18 @@ def while_loop(condition: Callable[[T], Any], body: Callable[[T], T], state: T) 
     return state
 
 
+def updated(record: T, **changes: Any) -> T:
+    """`_replace` for a named tuple of arrays that keeps their types, as a loop's state must."""
+
+    def like(old: Any, new: Any) -> Any:
+        if isinstance(new, jax.core.Tracer):
+            return lax.convert_element_type(new, old.dtype)
+        return np.asarray(new, old.dtype)
+
+    kept = {name: like(getattr(record, name), new) for name, new in changes.items()}
+    return record._replace(**kept)  # type: ignore[attr-defined]
+
+
 def fixed_point(function: Callable[[Array], Array], start: Array) -> Array:
     """Apply `function` until it changes nothing."""
 
@@ -45,7 +59,7 @@ def fixed_point(function: Callable[[Array], Array], start: Array) -> Array:
         new = function(last[0])
         return new, any_of(new != last[0])
 
-    return lax.while_loop(lambda last: last[1], step, (start, np.True_))[0]
+    return one_kernel(lambda: lax.while_loop(lambda last: last[1], step, (start, np.True_))[0])
 
 
 def num_rows(rows: Any) -> int:

@@ -27,7 +27,7 @@ def require_for_solve(states: int, actions: int, devices: int = 1) -> None:
     """What a solve needs even with no table stored: three arrays [S, A], and a dozen [S]."""
     numbers = states * (3 * actions / devices + 12)
     require(
-        numbers * jax.numpy.result_type(float).itemsize,
+        numbers * jax.dtypes.canonicalize_dtype(float).itemsize,
         f"Solving for {states:,} states and {actions:,} actions",
         "Use coarser spaces, more devices with `adpjax.shard`, or `adpjax.fitted_value_iteration`.",
     )

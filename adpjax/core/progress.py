@@ -1,4 +1,4 @@
-"""A progress bar that compiled loops can drive."""
+"""A progress bar for plain and traced loops."""
 
 from functools import partial
 from typing import Any
@@ -8,19 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from adpjax.core.tracing import is_traced
+
 _open_bars: dict[str, Any] = {}
 
 
 def report(title: str, fraction: ArrayLike, **figures: ArrayLike) -> None:
-    """From traced code, move the bar called `title` and show `figures` beside it.
+    """Move the bar called `title` and show `figures` beside it.
 
     The first report opens the bar and a `fraction` of 1 closes it. Under `vmap` there is one bar,
     which follows the slowest lane.
     """
-    jax.debug.callback(
-        partial(_draw, title, tuple(figures)),
-        _slowest(jnp.stack([jnp.asarray(x, float) for x in (fraction, *figures.values())])),
-    )
+    draw, numbers = partial(_draw, title, tuple(figures)), (fraction, *figures.values())
+    if is_traced(numbers):
+        jax.debug.callback(draw, _slowest(jnp.stack([jnp.asarray(x, float) for x in numbers])))
+    else:
+        draw(np.array(numbers, float))
 
 
 @jax.custom_batching.custom_vmap

@@ -9,7 +9,17 @@ _STATIC_ANNOTATIONS = (int, bool, str, "int", "bool", "str")
 
 
 def static(default: Any = dataclasses.MISSING) -> Any:
-    """Mark a field as part of the structure: it is not traced, and a new value recompiles."""
+    """Mark a field as part of the structure: it is not traced, and a new value recompiles.
+
+    Args:
+        default: The field's default. Any value of the field must be hashable.
+
+    Example:
+        >>> class Shop(adp.Problem):
+        ...     sizes: tuple = adp.static((1, 2))
+        >>> jax.tree.leaves(Shop(discount=0.9))
+        [0.9]
+    """
     return dataclasses.field(default=default, metadata={"static": True})
 
 

@@ -4,7 +4,13 @@ import enum
 
 
 class Status(enum.IntEnum):
-    """The meaning of a result's `status`, which is an integer array so that it can be batched."""
+    """The meaning of a result's `status`, which is an integer array so that it can be batched.
+
+    Example:
+        >>> short = adp.value_iteration(adp.problems.forest(), max_iterations=1, throw=False)
+        >>> adp.Status(short.status).name
+        'MAX_ITERATIONS'
+    """
 
     SUCCESS = 0
     """A solve met its tolerance, or a fit finished its rounds soundly."""
@@ -25,11 +31,23 @@ class Status(enum.IntEnum):
 
 
 class ModelError(ValueError):
-    """A model, a policy or a data set is not valid."""
+    """A model, a policy or a data set is not valid.
+
+    Example:
+        >>> adp.DenseMDP([[[0.9]]], [1], 0.5)
+        Traceback (most recent call last):
+        adpjax.core.status.ModelError: The probabilities of state 0, action 0 sum to 0.9, not 1...
+    """
 
 
 class SolveError(RuntimeError):
-    """A run failed. `status` says how."""
+    """A run failed. `status` says how.
+
+    Example:
+        >>> adp.value_iteration(adp.problems.forest(), max_iterations=1)
+        Traceback (most recent call last):
+        adpjax.core.status.SolveError: After 1 iterations the error bound is ...
+    """
 
     def __init__(self, message: str, status: Status | None = None) -> None:
         super().__init__(message)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
-from jax.extend.core import Var
+from jax.interpreters.partial_eval import dce_jaxpr
 
 T = TypeVar("T")
 
@@ -29,9 +29,9 @@ def namespace(*trees: Any) -> ModuleType:
     return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
 
 
-def to_host(tree: T) -> T:
+def to_host(tree: Any) -> Any:
     """The same values as NumPy arrays, except for those that are traced."""
-    return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.asarray(x), tree)
+    return jax.tree.map(lambda x: x if isinstance(x, jax.core.Tracer) else np.asarray(x)[()], tree)
 
 
 def stop_gradient(tree: T) -> T:
@@ -44,13 +44,9 @@ def stop_gradient(tree: T) -> T:
 def depends_on(function: Callable[..., Any], *arguments: Any) -> tuple[bool, ...]:
     """For each argument, whether any result of `function(*arguments)` is computed from it.
 
-    The function is only traced, so arguments may be `jax.ShapeDtypeStruct`s. False is certain.
-    True is not: an input of a loop or an inner `jit` is taken to reach all of its outputs.
+    The function is only traced, so arguments may be `jax.ShapeDtypeStruct`s.
     """
     program = jax.make_jaxpr(function)(*arguments).jaxpr
-    needed = {atom for atom in program.outvars if isinstance(atom, Var)}
-    for equation in reversed(program.eqns):
-        if not needed.isdisjoint(equation.outvars):
-            needed.update(atom for atom in equation.invars if isinstance(atom, Var))
-    used = jax.tree.unflatten(jax.tree.structure(arguments), [v in needed for v in program.invars])
+    needed = dce_jaxpr(program, [True] * len(program.outvars))[1]
+    used = jax.tree.unflatten(jax.tree.structure(arguments), needed)
     return tuple(any(jax.tree.leaves(argument)) for argument in used)

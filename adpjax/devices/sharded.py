@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from adpjax.core.pytree import static
-from adpjax.mdp.model import Drift, Model
+from adpjax.mdp.chain import Chain
+from adpjax.mdp.model import Drift, Model, Profile
 from adpjax.mdp.table import Table
 from adpjax.modeling.space import Space
 
@@ -47,46 +48,37 @@ class ShardedMDP(Model):
     blocks: Table
     """A table whose arrays have a leading axis for the device. The last block is padded."""
     discount: Array
-    spaces: tuple[Space, Space] | None  # type: ignore[assignment]
+    spaces: tuple[Space, Space] | None
     mesh: Mesh = static()
     count: int
 
-    @property
-    def _block(self) -> Table:
-        """One block, as shapes alone."""
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.blocks)
-
-    shape = property(lambda self: (self.count, self._block.num_actions))
-    dtype = property(lambda self: self._block.dtype)
-    entries = property(lambda self: self._block.entries * self.mesh.size)
-    depth = property(lambda self: self._block.depth)
-    drift_depth = property(lambda self: self._block.drift_depth)
-    discounted = property(lambda self: self.blocks.discounted)
-    rewards = property(lambda self: self._joined(self.blocks.rewards))
-    terminal = property(lambda self: self._joined(self.blocks.terminal))
-    ending = property(lambda self: self._joined(self.blocks.ending))
+    shape = property(lambda self: (self.count, _one(self.blocks).num_actions))
+    dtype = property(lambda self: _one(self.blocks).dtype)
+    rewards = property(lambda self: _joined(self.blocks.rewards, self.count))
+    terminal = property(lambda self: _joined(self.blocks.terminal, self.count))
+    ending = property(lambda self: _joined(self.blocks.ending, self.count))
     reward_error = property(lambda self: self.blocks.reward_error.max())
 
     @property
-    def leak(self) -> Array:
-        leak = jax.vmap(lambda block: block.leak)(self.blocks)
-        return self._joined(leak) if leak.shape[1] == self._block.num_states else leak.max(0)
+    def profile(self) -> Profile:
+        own = _one(self.blocks).profile
+        return own._replace(entries=own.entries * self.mesh.size, mesh=self.mesh)
+
+    @property
+    def stopping(self) -> Array:
+        stopping = jax.vmap(lambda block: block.stopping)(self.blocks)
+        by_state = stopping.shape[1] == _one(self.blocks).num_states
+        return _joined(stopping, self.count) if by_state else stopping.max(0)
 
     def expect(self, values: Array) -> Array:
-        return self._joined(
-            on_each_device(lambda block, v: block.expect(v), self.mesh, self.blocks, values)
-        )
+        return self._gathered(lambda block, v: block.expect(v), self.blocks, values)
 
-    def highest(self, values: Array) -> Array:
-        return self._joined(
-            on_each_device(lambda block, v: block.highest(v), self.mesh, self.blocks, values)
-        )
+    def max_over_successors(self, values: Array) -> Array:
+        return self._gathered(lambda block, v: block.max_over_successors(v), self.blocks, values)
 
     def drift(self, values: Array) -> Drift:
         parts = self.blocks, self._split(values)
-        return self._joined(
-            on_each_device(lambda own, v: own[0].drift(v, own[1]), self.mesh, parts, values)
-        )
+        return self._gathered(lambda own, v: own[0].drift_from(own[1], v), parts, values)
 
     def follow(self, actions: Array) -> Model:
         parts = self.blocks, self._split(actions)
@@ -94,19 +86,40 @@ class ShardedMDP(Model):
             blocks=on_each_device(lambda own, _: own[0].follow(own[1]), self.mesh, parts)
         )
 
-    def for_sweeps(self, dtype: jnp.dtype) -> Model:
-        return self.replace(
-            blocks=on_each_device(lambda block, _: block.for_sweeps(dtype), self.mesh, self.blocks)
+    def chain(self, dtype: Any) -> Chain:
+        return _ShardedChain(
+            blocks=on_each_device(lambda block, _: block.chain(dtype), self.mesh, self.blocks),
+            stopping=self.stopping[:, 0].astype(dtype),
+            mesh=self.mesh,
+            count=self.count,
         )
 
-    def replicated(self, tree: T) -> T:
-        return jax.lax.with_sharding_constraint(tree, NamedSharding(self.mesh, WHOLE))
+    def _gathered(self, function: Callable[..., T], split: Any, whole: Array) -> T:
+        return _joined(on_each_device(function, self.mesh, split, whole), self.count)
 
     def _split(self, vector: Array) -> Array:
-        length = self._block.num_states
-        return jnp.pad(vector, (0, self.mesh.size * length - self.count), "edge").reshape(
-            -1, length
-        )
+        length = _one(self.blocks).num_states
+        padded = jnp.pad(vector, (0, self.mesh.size * length - self.count), "edge")
+        return padded.reshape(-1, length)
 
-    def _joined(self, parts: T) -> T:
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.count], parts)
+
+class _ShardedChain(Chain):
+    blocks: Chain
+    mesh: Mesh = static()
+    count: int
+
+    num_states = property(lambda self: self.count)
+    entries = property(lambda self: _one(self.blocks).entries * self.mesh.size)
+
+    def expect(self, values: Array) -> Array:
+        parts = on_each_device(lambda block, v: block.expect(v), self.mesh, self.blocks, values)
+        return _joined(parts, self.count)
+
+
+def _one(blocks: T) -> T:
+    """One block, as shapes alone."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), blocks)
+
+
+def _joined(parts: T, count: int) -> T:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], parts)

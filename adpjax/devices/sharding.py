@@ -9,10 +9,11 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding
 
 from adpjax.core import memory as device_memory
-from adpjax.core.tracing import is_traced
+from adpjax.core.tracing import is_traced, to_host
+from adpjax.core.xla.programs import compiled
 from adpjax.devices.sharded import SPLIT, ShardedMDP, line_of, on_each_device
 from adpjax.mdp.dense import DenseMDP
-from adpjax.mdp.post_decision import StagedMDP
+from adpjax.mdp.post_decision import PostDecisionMDP
 from adpjax.mdp.ragged import Tail
 from adpjax.mdp.shifted import ShiftedMDP
 from adpjax.mdp.sparse import SparseMDP
@@ -20,8 +21,8 @@ from adpjax.mdp.table import Table, discount_fields
 from adpjax.modeling.post_decision import ShockProblem
 from adpjax.modeling.problem import Problem
 from adpjax.modeling.space import Point, Space
-from adpjax.tabulation.api import MEMORY, from_recipe, tabulate
-from adpjax.tabulation.rows import Recipe
+from adpjax.tabulation.api import MEMORY, build_table, tabulate
+from adpjax.tabulation.rows import RowBuilder
 
 _BY_STATE = "rewards", "discount", "discount_error", "terminal", "ending"
 
@@ -31,19 +32,34 @@ def shard(
 ) -> ShardedMDP:
     """Spread a model's states over the devices of `mesh`, which by default are all there are.
 
-    Of a `Problem`, each device builds only its own rows. `memory`, for each device, and `clip` are
-    as for `tabulate`. With several processes, all must make the same call.
+    Each device holds the rows of one block of states, and a backup gathers the values on all of
+    them. With several processes, all must make the same call.
+
+    Args:
+        source: A stored table, or a `Problem`, of which each device builds only its own rows.
+        mesh: The devices, in any shape. Their number need not divide that of the states.
+        memory, clip: As for `tabulate`. The memory is that for each device.
+
+    Returns:
+        A model for any exact solver. Its solutions come back whole on every device.
+
+    Raises:
+        TypeError: The call is under `jit` or `vmap`, or the source is of another kind.
+
+    Example:
+        >>> adp.shard(adp.problems.forest()).shape
+        (3, 2)
     """
     if is_traced(source):
         raise TypeError("Shard a model outside `jit` and `vmap`, and pass it in as an argument.")
     mesh = line_of(mesh)
     if isinstance(source, Problem):
         return _from_problem(source.finite(), mesh, memory, clip)
-    stored = DenseMDP | SparseMDP | ShiftedMDP | StagedMDP
-    if not isinstance(source, stored) or not source.stores_rewards:
+    stored = DenseMDP | SparseMDP | ShiftedMDP | PostDecisionMDP
+    if not isinstance(source, stored) or not source.profile.stores_rewards:
         raise TypeError(f"`shard` takes a stored table or a Problem, not {type(source).__name__}.")
     length = _block_length(source, mesh.size)
-    on_host = jax.tree.map(np.asarray, source)
+    on_host = to_host(source)
     blocks = [
         jax.device_put(
             jax.tree.map(lambda x: np.asarray(x)[None], _block(on_host, k * length, length)), device
@@ -69,7 +85,7 @@ def shard(
 
 
 def _block_length(table: Table, devices: int) -> int:
-    period = table.chance.period if isinstance(table, StagedMDP) else 1
+    period = table.chance.period if isinstance(table, PostDecisionMDP) else 1
     return -(-table.num_states // period // devices) * period
 
 
@@ -90,7 +106,9 @@ def _block(table: Any, first: Any, length: int) -> Table:
         return SparseMDP.assemble(table, **fields, tail=tail)
     own = states[:: table.chance.period] // table.chance.period
     moves, shares = (x[own] if len(x) > 1 else x for x in (table.moves, table.shares))
-    return StagedMDP.assemble(table, **fields, moves=moves, shares=shares, chance=table.chance)
+    return PostDecisionMDP.assemble(
+        table, **fields, moves=moves, shares=shares, chance=table.chance
+    )
 
 
 def _tail_block(tail: Tail, first: int, length: int, actions: int) -> Tail:
@@ -119,7 +137,7 @@ class _Window(NamedTuple):
         return self.space.point(jnp.minimum(self.first + index, self.space.size - 1))
 
 
-class _BlockRecipe(Recipe):
+class _BlockBuilder(RowBuilder):
     first: Array
     length: int
 
@@ -131,17 +149,14 @@ class _BlockRecipe(Recipe):
 def _from_problem(problem: Problem, mesh: Mesh, memory: float, clip: bool) -> ShardedMDP:
     states, actions = problem.states, problem.actions
     device_memory.require_for_solve(states.size, actions.size, mesh.size)
-    discount = jax.tree.map(np.asarray, discount_fields(problem.discount, ()))
-    discount["discounted"] = bool(discount["discounted"])
-    blocks = _build_blocks(
-        problem,
-        discount["discount"],
-        discount["discount_error"],
-        discount["discounted"],
-        mesh,
-        memory,
-        clip,
-    )
+    discount = discount_fields(problem.discount, ())
+    options = {
+        "mesh": mesh,
+        "memory": memory,
+        "clip": clip,
+        "discounted": discount.pop("discounted"),
+    }
+    blocks = _build_blocks(problem, discount, **options)
     if _is_faulty(blocks):
         tabulate(problem, memory=0, clip=clip)  # This raises the error that names the fault.
     return ShardedMDP(
@@ -153,19 +168,12 @@ def _from_problem(problem: Problem, mesh: Mesh, memory: float, clip: bool) -> Sh
     )
 
 
-@jax.jit(static_argnums=(3, 4, 5, 6))
+@compiled
 def _build_blocks(
-    problem: Problem,
-    discount: Array,
-    error: Array,
-    discounted: bool,
-    mesh: Mesh,
-    memory: float,
-    clip: bool,
+    problem: Problem, discount: Any, *, discounted: bool, mesh: Mesh, memory: float, clip: bool
 ) -> Table:
-    def build(device: Array, whole: tuple[Problem, Array, Array]) -> Table:
-        problem, discount, error = whole
-        common = {"discount": discount, "discount_error": error, "discounted": discounted}
+    def build(device: Array, whole: tuple[Problem, Any]) -> Table:
+        problem, common = whole[0], whole[1] | {"discounted": discounted}
         if isinstance(problem, ShockProblem):
             # The table is only a formula here, of which XLA evaluates the rows that are kept.
             table = tabulate(problem, memory=np.inf, clip=clip)
@@ -174,17 +182,15 @@ def _build_blocks(
             block._set(**common)
             return block
         length = -(-problem.states.size // mesh.size)
-        return from_recipe(
-            _BlockRecipe(problem=problem, clip=clip, first=device * length, length=length),
+        return build_table(
+            _BlockBuilder(problem=problem, clip=clip, first=device * length, length=length),
             memory,
             common,
         )
 
-    return on_each_device(
-        build, mesh, jnp.arange(mesh.size, dtype=jnp.int32), (problem, discount, error)
-    )
+    return on_each_device(build, mesh, jnp.arange(mesh.size, dtype=jnp.int32), (problem, discount))
 
 
-@jax.jit
+@compiled
 def _is_faulty(blocks: Table) -> Array:
     return jnp.isnan(blocks.rewards).any()

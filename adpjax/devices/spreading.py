@@ -23,10 +23,21 @@ def spread(
     """Like `jax.vmap(function)`, compiled, with the lanes shared among the devices of `mesh`.
 
     Args:
+        function: Any JAX function, such as one that solves for a key or a parameter.
         in_axes: For each argument, 0 if its leading axis is that of the lanes, or None.
         mesh: By default, all devices. Their number need not divide that of the lanes.
         memory: The most working memory for each device, by default half of what it has. Lanes
             that would need more run in chunks.
+
+    Returns:
+        A function whose results have a leading axis for the lanes, whole on every device.
+
+    Raises:
+        ValueError: An axis is not 0 or None, or the mapped arguments differ in length.
+
+    Example:
+        >>> print(adp.spread(lambda x: 2 * x)(np.arange(3)))
+        [0 2 4]
     """
     line = line_of(mesh)
     if any(

@@ -1,127 +1,97 @@
 """When a run ends, and with which status."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
+from adpjax.core.control import updated
+from adpjax.core.rounding import epsilon, roundoff
 from adpjax.core.status import Status
-from adpjax.exact.bounds import Gauge, default_tolerance
-from adpjax.mdp.model import rounding
+from adpjax.core.tracing import namespace
+from adpjax.exact.bounds import Residual, default_tolerance, error_bound
+from adpjax.exact.run import RUNNING, Limits, Run, Stats
 
-RUNNING = -1
-_MOST_REFINEMENTS = 8
-
-
-class Limits(NamedTuple):
-    tol: Array
-    """NaN asks for the default."""
-    max_iterations: Array
-
-
-class Tally(NamedTuple):
-    """The numbers that describe a run so far."""
-
-    status: Array
-    bound: Array
-    iterations: Array
-    work: Array
-    changes: Array
-    """The number of actions that the last backup changed."""
-    first_residual: Array
-    blocked: Array
-    """Whether rounding in `x` stands in the way, so that it is time for a new base."""
-    blurred_size: Array
-    """The size of the last residual if rounding could account for it, else NaN."""
-    refinements: Array
-    """How often rounding has forced a new base."""
-
-    @staticmethod
-    def blank(dtype: jnp.dtype) -> "Tally":
-        zero, count = jnp.zeros((), dtype), jnp.int32(0)
-        return Tally(
-            count + RUNNING,
-            zero + jnp.inf,
-            count,
-            zero,
-            count,
-            zero,
-            zero > 0,
-            zero + jnp.nan,
-            count,
-        )
-
-    @property
-    def running(self) -> Array:
-        return self.status == RUNNING
-
-    def with_status(self, status: ArrayLike) -> "Tally":
-        return self._replace(status=jnp.asarray(status).astype(jnp.int32))
+_MOST_STALLS = 8
 
 
 class Verdict(NamedTuple):
-    tally: Tally
-    goal: Array
-    """The bound to aim for."""
+    """What follows from one more backup."""
+
+    stats: Stats
+    residual: Residual
+    """That which the method is to reduce."""
     shift: Array
-    """What to add to the backup, if the run ends or is blocked here."""
+    """What to add to the backup, if the round ends on it."""
 
 
-def judge(
-    tally: Tally, gauge: Gauge, limits: Limits, counts: ArrayLike, final: ArrayLike
-) -> Verdict:
-    """Account for one more backup, which `counts` as an iteration and may be the `final` one."""
-    eps, first = jnp.finfo(gauge.size.dtype).eps, tally.work == 0
-    first_residual = jnp.where(first, gauge.residual, tally.first_residual)
-    default = default_tolerance(size_of_values(gauge.scale, first_residual))
+def judge(stats: Stats, residual: Residual, limits: Limits, counts: Any, final: Any) -> Verdict:
+    """Account for a backup, which `counts` as an iteration and may be the `final` one."""
+    bound, size, first = error_bound(residual), residual.size, stats.work == 0
+    remaining, floor, norm = bound.iteration_error, bound.irreducible_error, residual.norm
+    first_residual = jnp.where(first, norm, stats.first_residual)
+    default = default_tolerance(bound.scale, first_residual)
     # Start values that are the solution have been rounded, which costs them this much.
-    default *= jnp.where(first & (gauge.residual <= 8 * eps * gauge.scale), 8, 1)
+    solved = first & (norm <= 8 * epsilon(size.dtype) * bound.scale)
+    default = jnp.where(solved, 8 * default, default)
     automatic = jnp.isnan(limits.tol)
     # Where `tol` cannot be met, the run still goes as far as is useful.
-    useful = jnp.minimum(default, gauge.floor / 16)
-    goal = jnp.where(automatic, default, jnp.maximum(limits.tol - gauge.floor, useful))
-    blur = jnp.where(automatic & (gauge.blur <= 4 * gauge.floor), 0, gauge.blur)
-    at_goal, spent = gauge.remaining + blur <= goal, tally.refinements >= _MOST_REFINEMENTS
-    good_enough = at_goal | (spent & (gauge.remaining <= jnp.maximum(goal, gauge.floor)))
-    met = jnp.where(automatic, good_enough, gauge.bound <= limits.tol)
+    useful = jnp.minimum(default, floor / 16)
+    goal = jnp.where(automatic, default, jnp.maximum(limits.tol - floor, useful))
+    noise = jnp.where(automatic & (bound.roundoff_error <= 4 * floor), 0, bound.roundoff_error)
+    at_goal, spent = remaining + noise <= goal, stats.stalls >= _MOST_STALLS
+    good_enough = at_goal | (spent & (remaining <= jnp.maximum(goal, floor)))
+    total = bound.total
+    met = (automatic & good_enough) | (total <= limits.tol)
 
-    iterations, finite = tally.iterations + counts, jnp.isfinite(gauge.bound)
-    status = jnp.where(
-        counts & (iterations >= limits.max_iterations), Status.MAX_ITERATIONS, RUNNING
-    )
-    status = jnp.where(final & (at_goal | spent), Status.PRECISION_LIMIT, status)
-    status = jnp.where(final & met, Status.SUCCESS, status)
-    status = jnp.where(
-        finite, status, jnp.where(first, Status.INVALID_INPUT, Status.PRECISION_LIMIT)
+    iterations, finite = stats.iterations + counts, total < np.inf
+    status = first_of(
+        (~finite & first, Status.INVALID_INPUT),
+        (~finite, Status.PRECISION_LIMIT),
+        (final & met, Status.SUCCESS),
+        (final & (at_goal | spent), Status.PRECISION_LIMIT),
+        (counts & (iterations >= limits.max_iterations), Status.MAX_ITERATIONS),
     )
     # A run that is cut short returns its iterate as it is, without the closing shift.
-    shift = jnp.where(status == Status.MAX_ITERATIONS, 0, gauge.shift)
-    bound = gauge.bound + jnp.abs(gauge.shift - shift) * (1 + rounding(0, shift.dtype))
+    shift = jnp.where(status == np.int32(Status.MAX_ITERATIONS), 0, bound.shift)
+    shift = jnp.where(finite, shift, np.nan)
+    total += jnp.abs(bound.shift - shift) * (1 + roundoff(0, shift.dtype))
 
-    in_the_noise = gauge.size <= gauge.grain
-    blurred = gauge.size <= jnp.maximum(gauge.blur, gauge.grain * (1 + gauge.horizon.longest))
-    only_blur_left = (gauge.remaining <= jnp.minimum(blur, goal)) & (blur > goal / 2)
-    tally = tally.with_status(status)._replace(
-        bound=jnp.where(finite, bound, jnp.inf),
+    typical = residual.typical_roundoff
+    noisy = size <= jnp.maximum(bound.roundoff_error, typical * (1 + residual.horizon.longest))
+    only_noise_left = (remaining <= jnp.minimum(noise, goal)) & (noise > goal / 2)
+    stats = updated(
+        stats,
+        status=status,
         iterations=iterations,
-        work=tally.work + 1,
-        changes=gauge.changes,
+        bound=jnp.where(finite, total, np.inf),
+        goal=goal,
+        residual=norm,
         first_residual=first_residual,
-        blocked=(in_the_noise | only_blur_left) & final,
-        blurred_size=jnp.where(blurred, gauge.size, jnp.nan),
+        noisy_size=jnp.where(noisy, size, np.nan),
+        blocked=((size <= typical) | only_noise_left) & final,
     )
-    return Verdict(tally, goal, shift)
+    return Verdict(stats, residual, shift)
 
 
-def size_of_values(largest: Array, first_residual: Array) -> Array:
-    """What the default tolerance is relative to. Values that tend to 0 need another yardstick."""
-    return jnp.maximum(largest, jnp.finfo(largest.dtype).eps * first_residual)
+def first_of(*cases: tuple[Any, int], otherwise: Any = RUNNING) -> Any:
+    """The status of the first case whose condition holds."""
+    xp = namespace(cases, otherwise)
+    status = xp.asarray(otherwise, np.int32)
+    for condition, code in reversed(cases):
+        status = xp.where(condition, np.int32(code), status)
+    return status
 
 
-def close_round(before: Tally, after: Tally) -> tuple[Tally, Array]:
-    """The tally for the next round, and whether the values should get a new base first."""
+def note_rounding(run: Run, review: Any) -> Run:
+    """After a round, have the operator centered if rounding is in the way, and count the stalls."""
+    stats, schedule = run.stats, run.schedule
     # On a periodic chain, rounding can hold the residual well above the noise of one backup.
-    stalled = after.blocked | (after.blurred_size >= before.blurred_size)
-    rebase = ~after.running | after.blocked | ~jnp.isnan(after.blurred_size)
-    return after._replace(refinements=after.refinements + stalled, blocked=jnp.array(False)), rebase
+    stalled = stats.blocked | (review & (stats.noisy_size >= schedule.noisy_size))
+    schedule = updated(
+        schedule,
+        centered=schedule.centered | stats.blocked | (review & (stats.noisy_size >= 0)),
+        noisy_size=namespace(stats).where(review, stats.noisy_size, schedule.noisy_size),
+    )
+    return run._replace(schedule=schedule).with_stats(stalls=stats.stalls + stalled, blocked=False)

@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.control import map_chunks
 from adpjax.core.status import ModelError
 from adpjax.core.tracing import is_concrete
-from adpjax.fitted.coverage import Coverage, draw_balanced, survey
-from adpjax.fitted.driver import Backup, Method
+from adpjax.fitted.coverage import Coverage, draw_balanced, measure_coverage
+from adpjax.fitted.driver import BellmanTargets, FittedAlgorithm
 from adpjax.fitted.experience import draw
 from adpjax.fitted.fit import Fit
-from adpjax.fitted.regression import Approximator, Examples, in_chunks
+from adpjax.fitted.regression import Approximator, Examples
 from adpjax.fitted.transitions import Transitions
 
 
@@ -40,64 +41,57 @@ class ActionValueFit(Fit):
         return rows
 
 
-class ActionValueMethod(Method):
+class ActionValueAlgorithm(FittedAlgorithm):
     """Regression of Q(s, a) on r + discount x `next_values`, over fixed transitions."""
 
     data: Any
     num_actions: int
     coverage: Coverage | None = None
     weights: Any = None
-
-    @property
-    def copies(self) -> int:
-        return 1
+    copies: int = 1
+    """Two for double Q-learning."""
 
     def next_values(self, fit: Any, rows: Transitions, copy: Array) -> Array:
         """What follows each row, as a target for the `copy` that the row trains."""
         raise NotImplementedError
 
-    def adopt(self, fit: Any) -> Any:
+    def attach(self, fit: Any) -> Any:
         if self.data is None:
             return fit
-        if (self.num_actions, self.data.observations.shape[1:]) != (
-            len(fit.logged),
-            fit.observation_shape,
-        ):
+        shape = self.data.observations.shape[1:]
+        if (self.num_actions, shape) != (len(fit.logged), fit.observation_shape):
             raise ModelError(
                 f"The fit has {len(fit.logged)} actions and observations of shape "
                 f"{fit.observation_shape}, which this data does not."
             )
-        return self._noting_actions(fit, self.data, len(self.data))
+        return self._mark_logged(fit, self.data, len(self.data))
 
     def is_valid(self) -> Array:
         return super().is_valid() & (self.data is None or self.data.is_valid(self.num_actions))
 
-    def prepare(self) -> Self:
-        if self.plays:
+    def with_coverage(self) -> Self:
+        if self.grows_batch:
             return self
-        coverage, weights = survey(self.data, self.num_actions)
+        coverage, weights = measure_coverage(self.data, self.num_actions)
         return self.replace(coverage=coverage, weights=weights)
 
-    def backup(self, key: Array, fit: Any, size: int | None) -> Backup:
-        if self.plays:
+    def backup(self, key: Array, fit: Any, size: int | None) -> BellmanTargets:
+        if self.grows_batch:
             rows, numbers, present = draw(key, fit.batch.rows, fit.batch.count, size)
         elif size is None:
             rows, numbers, present = draw(key, self.data, len(self.data), size)
         else:
             numbers = draw_balanced(key, self.weights, size)
             rows, present = self.data[numbers], jnp.ones(size, bool)
-        copy = self._halves(numbers)
-        ahead = in_chunks(lambda chunk: self.next_values(fit, *chunk), (rows, copy))
-        discounts = jnp.where(rows.terminated, 0, self.discount)
-        targets = rows.rewards + jnp.where(
-            rows.terminated, 0, self.discount * fit._bootstrap(ahead)
-        )
+        copy = self._assign_copies(numbers)
+        ahead = map_chunks(lambda chunk: self.next_values(fit, *chunk), (rows, copy))
+        ahead = fit.function.clip(ahead, fit.limits.low, fit.limits.high)
+        targets = rows.rewards + jnp.where(rows.terminated, 0, self.discount * ahead)
         columns = copy * self.num_actions + rows.actions
-        return Backup(
-            Examples(rows.observations, columns, targets, present), rows.rewards, discounts
-        )
+        examples = Examples(rows.observations, columns, targets, present)
+        return BellmanTargets(examples, rows.rewards, jnp.where(rows.terminated, 0, self.discount))
 
-    def _halves(self, numbers: Array) -> Array:
+    def _assign_copies(self, numbers: Array) -> Array:
         """Which copy each row trains. Hashing keeps a pattern in the logs out of the split."""
         mixed = numbers.astype(jnp.uint32) * jnp.uint32(0x9E3779B1)
         mixed = (mixed ^ (mixed >> 15)) * jnp.uint32(0x85EBCA6B)
@@ -113,9 +107,8 @@ class ActionValueMethod(Method):
             "logged": jnp.zeros(self.num_actions, bool),
         }
 
-    def _noting_actions(self, fit: Any, rows: Transitions, count: ArrayLike) -> Any:
-        filled = jnp.arange(len(rows)) < count
-        return fit.replace(logged=fit.logged.at[rows.actions].max(filled))
+    def _mark_logged(self, fit: Any, rows: Transitions, count: ArrayLike) -> Any:
+        return fit.replace(logged=fit.logged.at[rows.actions].max(jnp.arange(len(rows)) < count))
 
 
 def checked_actions(data: Transitions | None, num_actions: int | None) -> int:

@@ -1,7 +1,8 @@
 """Where logged observations lie, summed up by a few anchors that are spread evenly over them.
 
-Logs crowd where the logging policy lingered, while decisions often turn on their thin edges. So
-rows in thin places are drawn more often, and beyond the edges a policy leans back towards the data.
+Logs are dense where the behaviour policy stayed, while decisions often turn on sparse regions. So
+rows there are drawn more often, and beyond the data a policy prefers actions that lead back to it.
+Anchors are chosen by farthest-first traversal.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from adpjax.fitted.regression import in_chunks
+from adpjax.core.control import map_chunks
 from adpjax.fitted.transitions import Transitions
 
 _ANCHORS = 256
@@ -27,7 +28,7 @@ class Coverage(NamedTuple):
     origin: Array
     factor: Array
     radius: Array
-    pushes: Array
+    displacements: Array
     """How each action moves the standardised observation, compared with the average action."""
 
     def standardize(self, observations: Array) -> Array:
@@ -40,15 +41,15 @@ class Coverage(NamedTuple):
         squares = (anchors**2).sum(1, keepdims=True) + (points**2).sum(1) - 2 * products
         return jnp.sqrt(jnp.maximum(squares, 0))
 
-    def straying(self, observations: Array) -> Array:
+    def extra_distance(self, observations: Array) -> Array:
         """[N, A]: how much further from the data each action leads than the best; 0 on the data."""
         points = self.standardize(observations)
         outside = jnp.clip(self.distances(points).min(0) / self.radius - 1, 0, 1)
-        after = jax.vmap(lambda push: self.distances(points + push).min(0), out_axes=1)(self.pushes)
+        after = jax.vmap(lambda x: self.distances(points + x).min(0), 0, 1)(self.displacements)
         return outside[:, None] * (after - after.min(1, keepdims=True))
 
 
-def survey(data: Transitions, num_actions: int) -> tuple[Coverage, Array]:
+def measure_coverage(data: Transitions, num_actions: int) -> tuple[Coverage, Array]:
     """The data's coverage, and running totals of row weights that even out the anchors' cells.
 
     The weights depend on the observation alone, so the mean target at each one is unchanged.
@@ -68,16 +69,16 @@ def survey(data: Transitions, num_actions: int) -> tuple[Coverage, Array]:
     _, (rows, squares) = jax.lax.scan(pick_farthest, jnp.full(len(pool), jnp.inf), length=_ANCHORS)
     moves = pool.next_observations.reshape(flat.shape) - flat
     taken = jax.nn.one_hot(pool.actions, num_actions).T
-    pushes = taken @ (moves - moves.mean(0)) / jnp.maximum(taken.sum(1, keepdims=True), 1)
+    effects = taken @ (moves - moves.mean(0)) / jnp.maximum(taken.sum(1, keepdims=True), 1)
     # On a lattice the anchors run out of new places; its spacing is then the radius.
     spacing = jnp.sqrt(squares.min(where=squares > 0, initial=jnp.inf))
-    coverage = Coverage(pool.observations[rows], origin, factor, spacing, pushes * factor)
+    coverage = Coverage(pool.observations[rows], origin, factor, spacing, effects * factor)
 
     def nearest(observations: Array) -> tuple[Array, Array]:
         distances = coverage.distances(coverage.standardize(observations))
         return distances.argmin(0).astype(jnp.uint8), distances.min(0)
 
-    cells, distances = in_chunks(nearest, data.observations)
+    cells, distances = map_chunks(nearest, data.observations)
     sizes = jnp.zeros(_ANCHORS).at[cells].add(1) + len(data) / _ANCHORS / _LARGEST_WEIGHT
     radius = 1.01 * jnp.maximum(spacing, distances.max())
     return coverage._replace(radius=radius), jnp.cumsum(1 / sizes[cells])

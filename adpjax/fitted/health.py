@@ -1,10 +1,9 @@
 """What is recorded about a run, and the status that follows from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from adpjax.core.status import Status
 
@@ -25,8 +24,16 @@ ADVICE = {
 }
 
 
-class History(NamedTuple):
-    """One entry a round, measured on a sample of that round's examples. NaN where not measured."""
+class FitHistory(NamedTuple):
+    """One entry a round, measured on a sample of that round's examples. NaN where not measured.
+
+    Example:
+        >>> data = adp.Transitions([1.0, 1.0], [0, 1], [0.0, 1.0], [1.0, 1.0], [False, False])
+        >>> key, linear = jax.random.key(0), adp.fitted.Linear()
+        >>> fit = adp.fitted_q_iteration(key, data, 0.5, network=linear, rounds=30)
+        >>> fit.history.residual.shape
+        (30,)
+    """
 
     loss: Array
     """Half the mean squared error of the regression."""
@@ -41,7 +48,11 @@ class History(NamedTuple):
     discounted_return: Array
 
 
-class Limits(NamedTuple):
+History = FitHistory
+"""Its name in `adpjax.fitted`."""
+
+
+class ValueRange(NamedTuple):
     """What the run has seen so far. Its rewards put true values between `low` and `high`."""
 
     low: Array
@@ -49,46 +60,42 @@ class Limits(NamedTuple):
     largest_reward: Array
     can_end: Array
     first_value: Array
-    """The size of the values before the first round, which a sound run may take time to shed."""
-    blind: Array
+    """The size of the values before the first round, which a sound run may be slow to correct."""
+    constant: Array
     """Whether the network now gives one answer, whatever it sees."""
 
     @classmethod
-    def unknown(cls) -> "Limits":
+    def unknown(cls) -> Self:
         zero = jnp.zeros(())
         return cls(zero, zero, zero, jnp.array(False), zero, jnp.array(False))
 
-    def widen(self, rewards: Array, discounts: Array, full: ArrayLike, first: Array) -> "Limits":
+    def widen(self, rewards: Array, discounts: Array, full: Array, first: Array) -> Self:
         """Take in rewards and the discounts after them, which are below `full` where it can end."""
         forever = jnp.where(rewards == 0, 0, rewards / (1 - discounts))
-        return Limits(
-            jnp.minimum(self.low, forever.min()),
-            jnp.maximum(self.high, forever.max()),
-            jnp.maximum(self.largest_reward, jnp.abs(rewards).max()),
-            self.can_end | (discounts < full - 1e-6).any(),
-            jnp.maximum(self.first_value, jnp.abs(first).max()),
-            self.blind,
+        return self._replace(
+            low=jnp.minimum(self.low, forever.min()),
+            high=jnp.maximum(self.high, forever.max()),
+            largest_reward=jnp.maximum(self.largest_reward, jnp.abs(rewards).max()),
+            can_end=self.can_end | (discounts < full - 1e-6).any(),
+            first_value=jnp.maximum(self.first_value, jnp.abs(first).max()),
         )
 
 
-def judge(history: History, rounds: Array, limits: Limits, discount: Array, valid: Array) -> Array:
-    """The status of a run that has done this many rounds."""
+def final_status(fit: Any, discount: Array, valid: Array) -> Array:
+    """The status of a run from its history, and whether its input was `valid`."""
+    history, rounds, limits = fit.history, fit.round, fit.limits
     ago = rounds - 1 - jnp.arange(len(history.loss))
     done = ago >= 0
     sizes = jnp.maximum(jnp.abs(history.min_value), jnp.abs(history.max_value))
     horizon = jnp.where(discount < 1, 1 / (1 - discount), rounds)
     possible = limits.largest_reward * horizon + limits.first_value
     sound = sizes <= possible * jnp.where(ago == 0, _OVERSHOOT, _PASSING_OVERSHOOT)
-    collapsed = limits.blind & (history.residual[rounds - 1] > _MISSED * sizes[rounds - 1])
+    collapsed = limits.constant & (history.residual[rounds - 1] > _MISSED * sizes[rounds - 1])
     late = done & (ago <= rounds // 10)
     noise = 3 * history.drift.std(where=late) / jnp.sqrt(late.sum())
     drift = jnp.abs(history.drift.mean(where=late)) - noise
-    return jnp.select(
-        [
-            ~valid | ~jnp.isfinite(limits.largest_reward),
-            ~(sound & jnp.isfinite(history.loss)).all(where=done) | collapsed,
-            (drift > _UNSETTLED * sizes.max(where=done, initial=0)) | ~done.all(),
-        ],
-        [Status.INVALID_INPUT, Status.DIVERGED, Status.MAX_ITERATIONS],
-        Status.SUCCESS,
-    ).astype(jnp.int32)
+    diverged = ~(sound & jnp.isfinite(history.loss)).all(where=done) | collapsed
+    unsettled = (drift > _UNSETTLED * sizes.max(where=done, initial=0)) | ~done.all()
+    faults = [~valid | ~jnp.isfinite(limits.largest_reward), diverged, unsettled]
+    statuses = [Status.INVALID_INPUT, Status.DIVERGED, Status.MAX_ITERATIONS]
+    return jnp.select(faults, statuses, Status.SUCCESS).astype(jnp.int32)

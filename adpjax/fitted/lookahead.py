@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.arguments import is_distribution
+from adpjax.core.tracing import depends_on
 from adpjax.modeling.problem import Outcome, Problem, State, all_outcomes, defines
 from adpjax.modeling.simulation import allowed_actions
 from adpjax.modeling.space import Point
@@ -29,7 +31,7 @@ def look_ahead(
 ) -> Lookahead:
     """E[r + discount x value(s')] for every action: exact if outcomes are listed, else sampled.
 
-    All actions meet the same random draws, so that noise cancels when they are compared.
+    Actions share common random numbers, so that noise cancels when they are compared.
     """
 
     def outcomes(action: Point) -> Outcome:
@@ -47,24 +49,18 @@ def look_ahead(
         return jnp.where(where, ahead.probability * values, 0).sum(1)
 
     later = expect(jax.vmap(jax.vmap(value))(ahead.next_state), goes_on)
-    proper = (jnp.abs(expect(1, possible) - 1) < 1e-3) & (ahead.probability >= 0).all(1)
-    rewards = jnp.where(
-        (proper | ~allowed) & allowed.any(), expect(ahead.reward, possible), jnp.nan
-    )
+    proper = is_distribution(ahead.probability) if defines(problem, "outcomes") else True
+    valid = (proper | ~allowed) & allowed.any()
+    rewards = jnp.where(valid, expect(ahead.reward, possible), jnp.nan)
     q_values = jnp.where(allowed, rewards + problem.discount * later, -jnp.inf)
     ending = expect(1, possible & ~goes_on)
     return Lookahead(q_values, rewards, jnp.maximum(1 - ending, 0) * problem.discount)
 
 
 def count_outcomes(problem: Problem, state: State, samples: int) -> int:
-    """How many outcomes `look_ahead` weighs for each action. Sure dynamics need only one."""
+    """How many outcomes `look_ahead` weighs for each action. Deterministic dynamics need one."""
     action = problem.actions.point(0)
     if defines(problem, "outcomes"):
         return jax.eval_shape(lambda: all_outcomes(problem, state, action)).probability.shape[0]
-    # With out_axes=None, vmap refuses any result that depends on the key.
-    ignoring_key = jax.vmap(lambda k: problem.sample(k, state, action), out_axes=None)
-    try:
-        jax.eval_shape(ignoring_key, jax.random.split(jax.random.key(0)))
-    except ValueError:
-        return samples
-    return 1
+    (random,) = depends_on(lambda key: problem.sample(key, state, action), jax.random.key(0))
+    return samples if random else 1

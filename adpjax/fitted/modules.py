@@ -14,7 +14,7 @@ from adpjax.core.status import ModelError
 _KINDS = linen.Module, nnx.Module
 
 
-class Module(Pytree):
+class FlaxModule(Pytree):
     """A module's fixed `definition`, with its trainable `parameters` and its other `variables`."""
 
     definition: Any = static()
@@ -23,7 +23,7 @@ class Module(Pytree):
     variables: Any = None
 
     @classmethod
-    def of(cls, network: Any) -> "Module":
+    def of(cls, network: Any) -> "FlaxModule":
         if isinstance(network, nnx.Module):
             network = nnx.clone(network)
             network.eval()
@@ -36,7 +36,7 @@ class Module(Pytree):
             )
         return cls(definition=network)
 
-    def initialize(self, key: Array, shape: tuple[int, ...], outputs: int) -> "Module":
+    def initialize(self, key: Array, shape: tuple[int, ...], outputs: int) -> "FlaxModule":
         """Draw parameters, unless the module came with its own."""
         if self.parameters is not None:
             return self
@@ -45,14 +45,13 @@ class Module(Pytree):
             return self.replace(parameters=variables.pop("params"), variables=variables)
         if not isinstance(built := self.definition(shape, outputs, nnx.Rngs(key)), nnx.Module):
             raise ModelError("`network` must build an NNX module. Pass a Linen module as it is.")
-        return Module.of(built).replace(definition=self.definition)
+        return FlaxModule.of(built).replace(definition=self.definition)
 
     def __call__(self, inputs: Array, outputs: int) -> Array:
-        values: Any
         if isinstance(self.definition, linen.Module):
             variables = {"params": self.parameters, **self.variables}
             try:
-                values = self.definition.apply(variables, inputs)
+                values: Any = self.definition.apply(variables, inputs)
             except (errors.ModifyScopeVariableError, errors.InvalidRngError) as error:
                 raise ModelError(
                     "The network must give the same answer every time. Have it default to "
@@ -74,4 +73,4 @@ class Module(Pytree):
 @functools.lru_cache(maxsize=64)
 def _graph(recipe: Any, shape: tuple[int, ...], outputs: int) -> Any:
     """A recipe's graph is rebuilt, not stored, because two builds need not compare equal."""
-    return jax.eval_shape(lambda: Module.of(recipe(shape, outputs, nnx.Rngs(0)))).definition
+    return jax.eval_shape(lambda: FlaxModule.of(recipe(shape, outputs, nnx.Rngs(0)))).definition

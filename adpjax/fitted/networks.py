@@ -12,7 +12,17 @@ from jax import Array
 
 @dataclasses.dataclass(frozen=True)
 class MLP:
-    """A multilayer perceptron with ReLU units. `normalize` keeps its values bounded far out."""
+    """A multilayer perceptron with ReLU units, for a solver's `network` argument.
+
+    Args:
+        hidden: The width of each hidden layer.
+        normalize: Map the input x to (x, 1) / sqrt(1 + mean(x^2)), which keeps values bounded far
+            from the data.
+
+    Example:
+        >>> adp.fitted.MLP([128, 128])
+        MLP(hidden=(128, 128), normalize=True)
+    """
 
     hidden: tuple[int, ...] = (64, 64)
     normalize: bool = True
@@ -21,7 +31,7 @@ class MLP:
         object.__setattr__(self, "hidden", tuple(self.hidden))
 
     def __call__(self, shape: tuple[int, ...], outputs: int, rngs: nnx.Rngs) -> nnx.Module:
-        layers: list[Any] = [_onto_sphere if self.normalize else _flatten]
+        layers: list[Any] = [_normalize if self.normalize else _flatten]
         width = math.prod(shape) + self.normalize
         for units in self.hidden:
             layers += [nnx.Linear(width, units, dot_general=_dot, rngs=rngs), jax.nn.relu]
@@ -33,7 +43,16 @@ class MLP:
 
 @dataclasses.dataclass(frozen=True)
 class ConvNet:
-    """A 3 x 3 convolution under an `MLP`, for observations of shape (rows, columns[, channels])."""
+    """A 3 x 3 convolution under an `MLP`, for observations of shape (rows, columns[, channels]).
+
+    Args:
+        channels: The number of filters.
+        hidden: The width of each hidden layer above them.
+
+    Example:
+        >>> adp.fitted.ConvNet(32)
+        ConvNet(channels=32, hidden=(64,))
+    """
 
     channels: int = 16
     hidden: tuple[int, ...] = (64,)
@@ -60,7 +79,7 @@ def _flatten(inputs: Array) -> Array:
     return inputs.reshape(len(inputs), -1)
 
 
-def _onto_sphere(inputs: Array) -> Array:
+def _normalize(inputs: Array) -> Array:
     """Append a 1 and normalise. This loses nothing, and steadies training as a norm layer would."""
     flat = _flatten(inputs)
     scale = jax.lax.rsqrt(1 + (flat**2).mean(1, keepdims=True))
@@ -75,21 +94,13 @@ def _dot(inputs: Array, kernel: Array, *_: Any, **__: Any) -> Array:
     return _matmul(inputs, kernel)
 
 
-@jax.custom_vjp
-def _matmul(inputs: Array, kernel: Array) -> Array:
-    return inputs @ kernel
-
-
 def _matmul_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     # XLA's fast CPU kernel refuses a transposed left operand, so transpose the smaller one first.
-    inputs, kernel = saved
+    (inputs, kernel), stored = saved, jax.lax.optimization_barrier
     if inputs.size <= cotangent.size:
-        gradient = jax.lax.optimization_barrier(inputs.T) @ cotangent
-    else:
-        gradient = jax.lax.optimization_barrier(
-            jax.lax.optimization_barrier(cotangent.T) @ inputs
-        ).T
-    return cotangent @ kernel.T, gradient
+        return cotangent @ kernel.T, stored(inputs.T) @ cotangent
+    return cotangent @ kernel.T, stored(stored(cotangent.T) @ inputs).T
 
 
+_matmul = jax.custom_vjp(lambda inputs, kernel: inputs @ kernel)
 _matmul.defvjp(lambda inputs, kernel: (inputs @ kernel, (inputs, kernel)), _matmul_backward)

@@ -1,16 +1,17 @@
 """A network between standardised inputs and standardised targets, trained by gradient steps."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 from jax.typing import ArrayLike
 
-from adpjax.fitted.modules import Module
+from adpjax.fitted.modules import FlaxModule
 from adpjax.fitted.networks import MLP, ConvNet, is_grid
-from adpjax.fitted.regression import Approximator, Examples, Stage, pick
+from adpjax.fitted.regression import Approximator, Examples, pick
 from adpjax.fitted.settings import Settings
 
 
@@ -38,25 +39,19 @@ class Scaling(NamedTuple):
 class Neural(Approximator):
     """Copies of a Flax module, side by side. Without a module, one is chosen from the inputs."""
 
-    modules: tuple[Module, ...] = ()
+    modules: tuple[FlaxModule, ...] = ()
     input_scaling: Any = None
     target_scaling: Any = None
+    uses_coverage = True
 
-    def initialize(
-        self, key: Array, inputs: jax.ShapeDtypeStruct, outputs: int, copies: int
-    ) -> Self:
+    def initialize(self, key: Array, inputs: ShapeDtypeStruct, outputs: int, copies: int) -> Self:
         shape = inputs.shape[1:] or (1,)
-        (module,) = self.modules or (Module.of(ConvNet() if is_grid(shape) else MLP()),)
+        (module,) = self.modules or (FlaxModule.of(ConvNet() if is_grid(shape) else MLP()),)
         features = jnp.zeros(shape[2:] if is_grid(shape) else shape)
-        return self.replace(
-            modules=tuple(
-                module.initialize(k, shape, outputs) for k in jax.random.split(key, copies)
-            ),
-            outputs=outputs,
-            copies=copies,
-            input_scaling=Scaling(features, features),
-            target_scaling=Scaling(jnp.zeros(()), jnp.zeros(())),
-        )
+        modules = tuple(module.initialize(k, shape, outputs) for k in jax.random.split(key, copies))
+        blank, scalar = (Scaling(zero, zero) for zero in (features, jnp.zeros(())))
+        function = self.replace(modules=modules, input_scaling=blank, target_scaling=scalar)
+        return function.replace(outputs=outputs, copies=copies)
 
     def workspace(self, settings: Settings) -> Any:
         return _optimizer(settings).init(self._parameters)
@@ -65,21 +60,37 @@ class Neural(Approximator):
         center, spread = self.target_scaling
         return center + spread * self._apply(self.input_scaling.standardize(_as_rows(inputs)))
 
-    def raised(self, offset: Array) -> Self:
-        """The function plus a constant."""
+    def recipe(self) -> tuple[str, dict[str, Any]] | None:
+        kind = type(definition := self.modules[0].definition)
+        return (kind.__name__, dataclasses.asdict(definition)) if kind in (MLP, ConvNet) else None
+
+    def sample_size(self, settings: Settings) -> int:
+        """Each target is used twice, which halves the cost of computing them."""
+        return max(settings.updates // 2, 1) * settings.batch_size
+
+    def clip(self, values: Array, low: Array, high: Array) -> Array:
+        return jnp.clip(values, low, high)
+
+    def shift(self, examples: Examples, offset: Array) -> tuple[Self, Examples]:
         center, spread = self.target_scaling
-        return self.replace(target_scaling=Scaling(center + offset, spread))
+        shifted = self.replace(target_scaling=Scaling(center + offset, spread))
+        return shifted, examples._replace(targets=examples.targets + offset)
+
+    def trend(self, residuals: Array, changes: Array) -> Array:
+        return residuals  # Annealing makes the changes vanish, whether or not values have settled.
+
+    def has_collapsed(self, inputs: Array) -> Array:
+        outputs = self(inputs)
+        return (outputs == outputs[0]).all() & (inputs != inputs[0]).any()
 
     def regress(
-        self, workspace: Any, examples: Examples, settings: Settings, when: Stage
+        self, workspace: Any, examples: Examples, settings: Settings, round: Array, new: Array
     ) -> tuple[Self, Any, Array]:
-        step_scale = settings.step_scale(when.round)
+        step_scale = settings.step_scale(round)
         inputs, columns, targets = _as_rows(examples.inputs), examples.columns, examples.targets
         # Both scalings settle as the steps shrink, or the network could not keep up with them.
-        input_scaling = self.input_scaling.toward(inputs, 1 / (when.round + 1))
-        target_scaling = self.target_scaling.toward(
-            targets, jnp.where(when.round, step_scale / 2, 1)
-        )
+        input_scaling = self.input_scaling.toward(inputs, 1 / (round + 1))
+        target_scaling = self.target_scaling.toward(targets, jnp.where(round, step_scale / 2, 1))
         rows = input_scaling.standardize(inputs), columns, target_scaling.standardize(targets)
         optimizer = _optimizer(settings)
 
@@ -98,10 +109,8 @@ class Neural(Approximator):
 
         start = self._parameters, workspace
         (parameters, workspace), losses = jax.lax.scan(update, start, _batches(rows, settings))
-        trained = self._with(parameters).replace(
-            input_scaling=input_scaling, target_scaling=target_scaling
-        )
-        return trained, workspace, losses.mean() * target_scaling.spread**2
+        trained = self.replace(input_scaling=input_scaling, target_scaling=target_scaling)
+        return trained._with(parameters), workspace, losses.mean() * target_scaling.spread**2
 
     @property
     def _parameters(self) -> Any:
@@ -115,6 +124,13 @@ class Neural(Approximator):
 
     def _apply(self, standardized: Array) -> Array:
         return jnp.concatenate([module(standardized, self.outputs) for module in self.modules], 1)
+
+
+def as_approximator(network: Any) -> Approximator:
+    """What a solver's `network` argument stands for."""
+    if isinstance(network, Approximator):
+        return network
+    return Neural() if network is None else Neural(modules=(FlaxModule.of(network),))
 
 
 def _optimizer(settings: Settings) -> optax.GradientTransformationExtraArgs:

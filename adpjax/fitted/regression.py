@@ -1,11 +1,10 @@
-"""What the driver asks of anything that stands in for the table of values."""
+"""What the driver asks of a function approximator."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import jax
+import chex
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, ShapeDtypeStruct
 
 from adpjax.core.pytree import Pytree
 from adpjax.fitted.settings import Settings
@@ -27,12 +26,10 @@ class Approximator(Pytree):
     outputs: int = 0
     copies: int = 0
     """How many independent estimates of the outputs lie side by side in a row."""
-    is_exact = False
-    """Whether `regress` finds the minimum. If so it is given the whole batch, and plain targets."""
+    uses_coverage = False
+    """Whether to measure where fixed logs lie, to balance samples and be cautious beyond them."""
 
-    def initialize(
-        self, key: Array, inputs: jax.ShapeDtypeStruct, outputs: int, copies: int
-    ) -> Self:
+    def initialize(self, key: Array, inputs: ShapeDtypeStruct, outputs: int, copies: int) -> Self:
         """Draw the first parameters."""
         raise NotImplementedError
 
@@ -41,44 +38,44 @@ class Approximator(Pytree):
         raise NotImplementedError
 
     def __call__(self, inputs: Array) -> Array:
+        """[N, copies x outputs] values."""
         raise NotImplementedError
 
     def regress(
-        self, workspace: Any, examples: Examples, settings: Settings, when: "Stage"
+        self, workspace: Any, examples: Examples, settings: Settings, round: Array, new: Array
     ) -> tuple[Self, Any, Array]:
-        """Reduce half the mean squared error. Returns the function, its workspace and that loss."""
+        """Reduce half the mean squared error. Returns the function, its workspace and that loss.
+
+        `new` says whether the examples' inputs and columns can differ from the last round's.
+        """
         raise NotImplementedError
 
+    def recipe(self) -> tuple[str, dict[str, Any]] | None:
+        """The class name and arguments that build this again, unless that takes a user's code."""
+        raise NotImplementedError
 
-class Stage(NamedTuple):
-    """Where a regression stands in its run."""
+    def sample_size(self, settings: Settings) -> int | None:
+        """How many examples a round draws, or None for the whole batch."""
+        return None
 
-    round: Array
-    fresh_inputs: Array
-    """Whether the examples' inputs and columns can differ from the last round's."""
+    def clip(self, values: Array, low: Array, high: Array) -> Array:
+        """Next values as targets use them, given the range that true values lie in."""
+        return values
 
+    def shift(self, examples: Examples, offset: Array) -> tuple[Self, Examples]:
+        """Add a constant to the function and its targets, if it can represent any constant."""
+        return self, examples
 
-def in_chunks(function: Callable[[Any], Any], rows: Any, size: int = 1024) -> Any:
-    """Apply a function of batches to `size` rows at a time, so that its work stays in cache."""
-    count = length(rows)
-    if count <= size:
-        return function(rows)
+    def trend(self, residuals: Array, changes: Array) -> Array:
+        """What shows how far values will still move: their Bellman residuals, or last changes."""
+        return changes  # Fixed features may leave a residual even at the fixed point.
 
-    def chunk(start: Array) -> Any:
-        return function(jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, start, size), rows))
-
-    def join(chunks: Array) -> Array:
-        # The last slice is moved back to fit, so it repeats rows of the one before.
-        last = chunks[-1, -count % size :]
-        return jnp.concatenate([jax.lax.collapse(chunks[:-1], 0, 2), last])
-
-    return jax.tree.map(join, jax.lax.map(chunk, jnp.arange(0, count, size)))
-
-
-def length(rows: Any) -> int:
-    return len(jax.tree.leaves(rows)[0])
+    def has_collapsed(self, inputs: Array) -> Array:
+        """Whether training has left it with one answer for all of these different inputs."""
+        return jnp.array(False)
 
 
 def pick(table: Array, columns: Array) -> Array:
     """One entry of each row. Unlike a gather, this has a cheap gradient."""
+    chex.assert_shape(table, (len(columns), None))
     return jnp.where(columns[:, None] == jnp.arange(table.shape[1]), table, 0).sum(1)

@@ -1,4 +1,4 @@
-"""Training in short stretches, with checkpoints between them."""
+"""Training a few rounds at a time, with checkpoints in between."""
 
 import functools
 import hashlib
@@ -10,63 +10,59 @@ import jax
 import numpy as np
 from jax import Array
 
-from adpjax.core.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpointer
 from adpjax.core.tracing import is_traced
 from adpjax.devices.spreading import spread
 from adpjax.fitted.fit import Fit
 from adpjax.fitted.settings import Settings
 
-_SECONDS_PER_STRETCH = 2
+_SECONDS_PER_CALL = 2
 
 
 def train_with_checkpoints(
-    train: Callable[..., Fit], key: Array, method: Any, function: Any, fit: Any, settings: Settings
+    train: Callable, key: Array, algorithm: Any, function: Any, fit: Any, settings: Settings
 ) -> Fit:
     """Call `train` until it is done. An array of keys gives a run each, over all devices."""
-    if is_traced(key, method, function, fit, settings):
-        raise TypeError(
-            "A fit under `jit` or `vmap` cannot checkpoint. For seeds, pass an array of keys."
-        )
+    if is_traced(key, algorithm, function, fit, settings):
+        raise TypeError("A fit under `jit` or `vmap` cannot checkpoint. Pass an array of keys.")
     folder, seconds = settings.checkpoint, settings.checkpoint_seconds
-    last = settings.rounds
-    if settings.pause_at is not None:
-        last = min(np.asarray(settings.pause_at).item(), last)
+    last = min(np.asarray(settings.pause_at).item(), settings.rounds)
     settings = settings.replace(checkpoint=None, checkpoint_seconds=0.0)
-    if key.ndim:
-        train = _over_devices(train)
-    fit = train(key, method, function, fit, settings.replace(pause_at=_round_of(fit)))
+    train = _over_devices(train) if key.ndim else train
+    fit = train(key, algorithm, function, fit, settings.replace(pause_at=_round_of(fit)))
     leaves, layout = jax.tree.flatten(fit)
     described = {
         "method": type(fit).__name__,
-        "discount": float(method.discount),
+        "discount": float(algorithm.discount),
         "key": _digest(key),
-        "data or problem": _digest(method),
+        "data or problem": _digest(algorithm),
         "network or optimizer": _digest([np.shape(leaf) for leaf in leaves]),
         "learning_rate": float(settings.learning_rate),  # type: ignore[arg-type]
     } | {name: getattr(settings, name) for name in ("rounds", "updates", "batch_size", "anneal")}
-    checkpoints = Checkpoints(folder, described, seconds)
-    if (saved := checkpoints.latest()) is not None:
-        fit = jax.tree.unflatten(layout, [saved.get(str(k), leaf) for k, leaf in enumerate(leaves)])
+    checkpointer = Checkpointer(folder, described, seconds)
+    if (saved := checkpointer.restore()) is not None:
+        # Format version 1 holds no empty arrays.
+        restored = [saved.get(str(k), leaf) for k, leaf in enumerate(leaves)]
+        if jax.process_count() == 1:  # Placed as results are, they need no program of their own.
+            restored = jax.device_put(restored, [leaf.sharding for leaf in leaves])
+        fit = jax.tree.unflatten(layout, restored)
 
-    stretch = 1
+    def arrays() -> dict[str, Array]:
+        return {str(k): leaf for k, leaf in enumerate(jax.tree.leaves(fit))}
+
+    rounds = 1
     while (done := _round_of(fit)) < last:
-        started = time.monotonic()
-        fit = train(key, method, None, fit, settings.replace(pause_at=min(done + stretch, last)))
-        jax.block_until_ready(fit)
-        if checkpoints.due() or _round_of(fit) == last:
-            # Orbax refuses empty arrays, and the first call has made those again anyway.
-            checkpoints.save({str(k): x for k, x in enumerate(jax.tree.leaves(fit)) if x.size})
-        # Processes have their own clocks, but must all take the same stretch.
-        if (
-            jax.process_count() == 1
-            and time.monotonic() - started < min(seconds, _SECONDS_PER_STRETCH) / 2
-        ):
-            stretch *= 2
+        deadline = time.monotonic() + min(seconds, _SECONDS_PER_CALL) / 2
+        fit = train(key, algorithm, None, fit, settings.replace(pause_at=min(done + rounds, last)))
+        checkpointer.save_if_due(arrays, force=_round_of(fit) == last)
+        # Processes have their own clocks, but must all do the same number of rounds.
+        if jax.process_count() == 1 and time.monotonic() < deadline:
+            rounds *= 2
     return fit
 
 
 @functools.cache
-def _over_devices(train: Callable[..., Fit]) -> Callable[..., Fit]:
+def _over_devices(train: Callable) -> Callable:
     return spread(train, (0, None, None, 0, None))
 
 
@@ -75,6 +71,7 @@ def _round_of(fit: Fit | None) -> int:
 
 
 def _digest(tree: Any) -> str:
+    """Saved checkpoints hold these, so an algorithm's array fields must keep their order."""
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
         is_key = jax.dtypes.issubdtype(getattr(leaf, "dtype", float), jax.dtypes.prng_key)

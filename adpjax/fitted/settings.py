@@ -11,7 +11,12 @@ from adpjax.core.pytree import Pytree, static
 
 
 class Settings(Pytree):
-    """Keyword options of every fitted solver. Integers and flags recompile; the rest is traced."""
+    """Keyword options of every fitted solver. Integers and flags recompile; the rest is traced.
+
+    Example:
+        >>> adp.fitted.Settings(rounds=100).rounds
+        100
+    """
 
     rounds: int = 500
     """How many times targets are frozen and regressed on."""
@@ -26,9 +31,11 @@ class Settings(Pytree):
     anneal: bool = True
     """Whether the optimiser's steps shrink towards zero over the rounds."""
     track: Any = None
-    """A problem in which to play the policy now and then, for the returns in the history."""
+    """A problem in which to roll out the policy now and then, for the returns in the history."""
     track_every: int = 20
+    """Rounds between those rollouts."""
     track_episodes: int = 16
+    """Episodes in each of them."""
     progress: bool = False
     """Whether to show a progress bar."""
     pause_at: ArrayLike | None = None
@@ -36,24 +43,16 @@ class Settings(Pytree):
     checkpoint: Any = static(default=None)
     """A folder in which to save the run as it goes, and from which to resume it."""
     checkpoint_seconds: float = 60.0
+    """The time between checkpoints."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, optax.GradientTransformation | None):
-            raise TypeError(
-                "`optimizer` must be an Optax one, such as `optax.adam(1e-3)`, not "
-                f"{type(self.optimizer).__name__}."
-            )
+            kind = type(self.optimizer).__name__
+            raise TypeError(f"`optimizer` must be an Optax one, like optax.adam(1e-3), not {kind}.")
         for name in ("rounds", "updates", "batch_size", "track_every", "track_episodes"):
             if not hasattr(count := getattr(self, name), "__index__") or count < 1:
                 raise ValueError(f"`{name}` must be a positive integer, not {count!r}.")
 
-    @property
-    def examples_per_round(self) -> int:
-        """A network sees each target twice, which halves the cost of computing them."""
-        return max(self.updates // 2, 1) * self.batch_size
-
     def step_scale(self, round: Array) -> Array:
         """The factor on the optimiser's steps in this round, falling from 1 towards 0."""
-        if not self.anneal:
-            return jnp.ones(())
-        return (1 + jnp.cos(jnp.pi * round / self.rounds)) / 2
+        return (1 + jnp.cos(jnp.pi * round / self.rounds)) / 2 if self.anneal else jnp.ones(())

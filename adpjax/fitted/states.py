@@ -41,25 +41,21 @@ def as_states(problem: Problem, states: Any) -> State:
         if unknown.any():
             raise ModelError(f"The table has no state number {np.asarray(states)[unknown][0]}.")
     one = jax.eval_shape(begin, jax.random.key(0), problem).state
-    structure: Any
-    given_structure: Any
-    fields, structure = jax.tree.flatten(one)
-    given, given_structure = jax.tree.flatten(states)
+    fields, given = jax.tree.leaves(one), jax.tree.leaves(states)
+    structure: Any = jax.tree.structure(one)
+    alike = structure == jax.tree.structure(states)
     if hasattr(states, "shape") and all(field.shape == () for field in fields):
         if states.ndim == 2 and states.shape[1] == len(fields):
-            given, given_structure = list(states.T), structure
-        elif len(fields) == 1:
-            given_structure = structure
+            given = list(states.T)
+        alike = len(given) == len(fields)
     rows = np.shape(given[0])[:1]
     shapes = [(*rows, *field.shape) for field in fields]
-    if not rows or given_structure != structure or [np.shape(x) for x in given] != shapes:
+    if not rows or not alike or [np.shape(x) for x in given] != shapes:
         raise ModelError(
             f"Expected a batch of states: a leading axis on each array of {_shapes(one)}. "
             f"Got {_shapes(states)}."
         )
-    return jax.tree.map(
-        lambda x, like: jnp.asarray(x, like.dtype), jax.tree.unflatten(structure, given), one
-    )
+    return structure.unflatten(map(jnp.asarray, given, [field.dtype for field in fields]))
 
 
 def _shapes(states: State) -> Any:

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from adpjax.core.pytree import Pytree
 from adpjax.core.status import ModelError
 from adpjax.core.tracing import is_concrete
+from adpjax.core.xla.programs import compiled
 from adpjax.modeling.problem import Problem, defines
 from adpjax.modeling.simulation import Policy, Rule, Step, allowed_actions, as_rule, begin, simulate
 from adpjax.modeling.table_problem import as_problem
@@ -24,9 +25,24 @@ _STEPS_PER_STREAM = 5_000
 class Transitions(Pytree):
     """Rows of (observation, action number, reward, next observation, terminated).
 
-    `terminated` means that nothing more can be earned. A time limit is not termination: `truncated`
-    may record it, and never changes a target. `next_allowed` holds, as [N, A] booleans, the actions
-    open after each row. `data[rows]` selects rows, and `data + more` joins two sets.
+    `data[rows]` selects rows, and `data + more` joins two sets.
+
+    Args:
+        observations: [N, ...].
+        actions: [N] action numbers, from 0.
+        rewards: [N].
+        next_observations: [N, ...]. Where an episode ends, its last one, not the next's first.
+        terminated: [N] flags: nothing more can be earned. A time limit is not termination.
+        truncated: [N] flags that record time limits. They never change a target.
+        next_allowed: [N, A] booleans, the actions that are open after each row.
+
+    Raises:
+        ModelError: A shape is wrong or, outside `jit` and `vmap`, a value, whose row is named.
+
+    Example:
+        >>> data = adp.Transitions([1.0, 1.0], [0, 1], [0.0, 1.0], [1.0, 1.0], [False, False])
+        >>> len(data + data)
+        4
     """
 
     observations: Array
@@ -112,14 +128,10 @@ class Transitions(Pytree):
                 )
         if len(self) == 0:
             raise ModelError("There are no transitions: give at least one row.")
-        if self.next_observations.shape != self.observations.shape:
-            raise ModelError(
-                f"`observations` has shape {self.observations.shape}, but `next_observations` has "
-                f"{self.next_observations.shape}."
-            )
-        if (mask := self.next_allowed) is not None and (
-            mask.ndim != 2 or num_actions not in (None, mask.shape[1])
-        ):
+        if (after := self.next_observations.shape) != (before := self.observations.shape):
+            raise ModelError(f"`observations` has shape {before}, but `next_observations` {after}.")
+        mask = self.next_allowed
+        if mask is not None and (mask.ndim != 2 or num_actions not in (None, mask.shape[1])):
             raise ModelError(f"`next_allowed` needs one column an action, not shape {mask.shape}.")
 
     def _faults(self, xp: Any, num_actions: int | None) -> Iterator[tuple[str, str, Any]]:
@@ -150,13 +162,29 @@ def collect(
 ) -> Transitions:
     """Log `steps` transitions of a policy, random by default, one episode after another.
 
-    `exploration` and `time_limit` are as in `rollout`. The last row of every episode is marked
-    terminated or truncated.
+    Args:
+        key: The log is a pure function of this key.
+        problem: A problem or a table.
+        policy: A fit, a function `(key, state) -> action number`, or an [S] or [S, A] array.
+        steps: The number of rows.
+        exploration: Epsilon, the chance that a random allowed action replaces the policy's.
+        time_limit: The steps after which an episode is cut off. It defaults as in `rollout`.
+
+    Returns:
+        `Transitions`, in which the last row of every episode is terminated or truncated.
+
+    Raises:
+        ValueError: `steps` is less than 1.
+        ModelError: The policy does not suit the problem.
+
+    Example:
+        >>> adp.collect(jax.random.key(0), adp.problems.Replacement(), steps=2).observations.shape
+        (2, 1)
     """
     if steps < 1:
         raise ValueError(f"`steps` must be at least 1, not {steps}.")
     problem = as_problem(problem)
-    return _collect(key, problem, as_rule(policy, problem), exploration, time_limit, steps)
+    return _collect(key, problem, as_rule(policy, problem), exploration, time_limit, steps=steps)
 
 
 def record(problem: Problem, steps: Step) -> Transitions:
@@ -174,25 +202,20 @@ def record(problem: Problem, steps: Step) -> Transitions:
     )
 
 
-@partial(jax.jit, static_argnames="steps")
+@compiled
 def _collect(
-    key: Array,
-    problem: Problem,
-    rule: Rule,
-    exploration: ArrayLike,
-    time_limit: int | None,
-    steps: int,
+    key: Array, problem: Problem, rule: Rule, exploration: Any, time_limit: Any, *, steps: int
 ) -> Transitions:
     streams = max(1, steps // _STEPS_PER_STREAM)
     length = -(-steps // streams)
 
-    def play(key: Array) -> Step:
+    def run(key: Array) -> Step:
         first, rest = jax.random.split(key)
         stream = begin(first, problem)
         log = simulate(rest, problem, rule, stream, length, exploration, time_limit)[1]
         return log._replace(truncated=log.truncated.at[-1].set(True))
 
-    logs = jax.vmap(play)(jax.random.split(key, streams))
+    logs = jax.vmap(run)(jax.random.split(key, streams))
     log = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], logs)
     return record(problem, log._replace(truncated=log.truncated.at[-1].set(True)))
 

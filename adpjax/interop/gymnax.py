@@ -11,9 +11,8 @@ from gymnax.environments.environment import Environment
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.core.pytree import static
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete
+from adpjax.core.tracing import is_concrete, namespace, to_host
 from adpjax.interop import gymnax_spaces
 from adpjax.modeling.problem import Outcome, Problem, State
 from adpjax.modeling.space import Point, Space
@@ -32,13 +31,30 @@ def from_gymnax(
 ) -> "GymnaxProblem":
     """Make a problem of a gymnax environment, wrapped or not.
 
-    Where the environment's actions are continuous, `actions` lists those to choose from, one to a
-    row, or says how many to spread evenly along each axis. The problem's states are the
-    environment's own, except that they become `Observed` pairs where the observation does not
-    follow from the state, as under a wrapper.
+    The problem's states are the environment's own, except that they become `Observed` pairs where
+    the observation does not follow from the state, as under a wrapper.
 
-    Exact solvers know the states of FourRooms, DeepSea and Catch. For another environment whose
-    steps involve no chance, give them `states`: a grid with an axis for each field of its state.
+    Args:
+        env: The environment.
+        params: Its parameters, or None for its defaults. They give the time limit.
+        discount: In [0, 1].
+        actions: Needed where actions are continuous: those to choose from, [A, ...], or how many to
+            spread evenly along each axis.
+        states: For exact solvers, a grid with an axis for each field of the state of a
+            deterministic environment. Those of FourRooms, DeepSea and Catch are known.
+
+    Returns:
+        A `Problem`, whose action number i sends `problem.controls[i]` to the environment.
+
+    Raises:
+        ModelError: If `actions` is missing or has the wrong shape, `states` is given where they are
+            known, or `params.max_steps_in_episode` is traced.
+
+    Example:
+        >>> import gymnax
+        >>> problem = adp.from_gymnax(*gymnax.make("Pendulum-v1"), discount=0.99, actions=3)
+        >>> problem.controls.tolist(), problem.time_limit
+        ([[-2.0], [0.0], [2.0]], 200)
     """
     params = env.default_params if params is None else params
     if not is_concrete(params.max_steps_in_episode):
@@ -53,25 +69,18 @@ def from_gymnax(
         discount=discount,
         env=env,
         params=params,
-        controls=_controls(env.action_space(params), actions),
+        controls=jax.device_put(_controls(env.action_space(params), actions)),
         episode_steps=int(params.max_steps_in_episode),
         space=gymnax_spaces.space_for(env, params, states),
     )
 
 
-class GymnaxProblem(Problem):
-    """An environment stepped without its resets. Action number i sends it `controls[i]`."""
+class GymnaxProblem(gymnax_spaces.EnvironmentProblem):
+    """An environment stepped without its resets."""
 
-    env: Any = static()
-    params: Any
-    controls: Array
     episode_steps: int
     space: Space | None = None
     """The states that exact solvers enumerate."""
-
-    @property
-    def actions(self) -> Space:
-        return Space(number=range(len(self.controls)))
 
     @property
     def time_limit(self) -> int:
@@ -120,11 +129,9 @@ class ObservedGymnaxProblem(GymnaxProblem):
 
     def sample(self, key: Array, state: Observed, action: Point) -> Outcome:
         control = self.controls[action.number]
-        _, moved, reward, terminated, _, info = self.env.step(
-            key, state.state, control, self.params
-        )
+        _, moved, reward, ended, _, info = self.env.step(key, state.state, control, self.params)
         last = Observed(moved, _one_array(info["final_observation"]))
-        return Outcome(last, jnp.reshape(reward, ()), terminated=jnp.reshape(terminated, ()))
+        return Outcome(last, jnp.reshape(reward, ()), terminated=jnp.reshape(ended, ()))
 
     def observe(self, state: Observed) -> Array:
         return state.observation
@@ -135,22 +142,21 @@ def _one_array(observation: Any) -> Array:
     return parts[0] if len(parts) == 1 else jnp.concatenate([jnp.ravel(part) for part in parts])
 
 
-def _controls(space: Any, actions: ArrayLike | None) -> Array:
+def _controls(space: Any, actions: Any) -> Any:
     if isinstance(space, spaces.Discrete):
-        return jnp.asarray(
-            np.arange(space.n) if actions is None or isinstance(actions, int) else actions,
-            space.dtype,
-        )
+        listed = np.arange(space.n) if isinstance(actions, int | None) else to_host(actions)
+        return namespace(listed).array(listed, space.dtype)
     if actions is None:
         raise ModelError(
             "This environment's actions are continuous. Pass `actions`: those to choose from, or "
             "how many to spread along each axis."
         )
     if isinstance(actions, int):
-        low, high = (jnp.broadcast_to(end, space.shape).ravel() for end in (space.low, space.high))
-        axes = jnp.meshgrid(*jnp.linspace(low, high, actions).T, indexing="ij")
-        actions = jnp.stack([axis.ravel() for axis in axes], 1)
-    grid = jnp.asarray(actions, space.dtype)
+        xp = namespace(ends := to_host((space.low, space.high)))
+        low, high = (xp.broadcast_to(end, space.shape).ravel() for end in ends)
+        axes = xp.meshgrid(*xp.linspace(low, high, actions).T, indexing="ij")
+        actions = xp.stack([axis.ravel() for axis in axes], 1)
+    grid = (np if is_concrete(actions) else jnp).array(actions, space.dtype)
     if grid.ndim == 0 or grid.size != len(grid) * np.prod(space.shape):
         raise ModelError(f"`actions` needs rows of shape {space.shape}; its shape is {grid.shape}.")
     return grid.reshape(len(grid), *space.shape)
@@ -166,9 +172,8 @@ def _state_shows_observation(env: Any) -> bool:
         key, params = jax.random.key(0), env.default_params
         action = env.action_space(params).sample(key)
         seen, state, *_ = env.step_env(key, env.reset(key, params)[1], action, params)
-        return jnp.allclose(
-            _one_array(seen), _one_array(env.observe(None, state, object(), params))
-        )
+        derived = env.observe(None, state, object(), params)
+        return jnp.allclose(_one_array(seen), _one_array(derived))
 
     try:
         trial = jax.jit(agrees).lower()
@@ -185,7 +190,7 @@ def _state_is_bounded(env: Any) -> bool:
             boxes = {k: box for k, box in env.state_space(params).spaces.items() if k != "time"}
     except (NotImplementedError, AttributeError):
         return False
-    state = vars(jax.eval_shape(env.reset, jax.random.key(0), params)[1])
+    state = vars(jax.eval_shape(lambda: env.reset(jax.random.key(0), params)[1]))
     return boxes.keys() == state.keys() - {"time"} and all(
         isinstance(box, spaces.Box)
         and box.shape == state[name].shape

@@ -10,33 +10,37 @@ from gymnax.environments.bsuite.deep_sea import DeepSea
 from gymnax.environments.environment import Environment
 from gymnax.environments.misc.rooms import FourRooms
 from jax import Array
-from jax.extend.core import Var
 
 from adpjax.core.pytree import static
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete
+from adpjax.core.tracing import depends_on, is_concrete
 from adpjax.modeling.problem import Outcome, Problem
 from adpjax.modeling.space import Point, Space
 
 
-class OnSpace(Problem):
-    """An environment without chance. A state is the fields of its own that `space` names.
-
-    The other fields keep the values that they have after a reset.
-    """
+class EnvironmentProblem(Problem):
+    """A gymnax environment, to which action number i sends `controls[i]`."""
 
     env: Any = static()
     params: Any
     controls: Array
+
+    @property
+    def actions(self) -> Space:
+        return Space(number=range(len(self.controls)))
+
+
+class OnSpace(EnvironmentProblem):
+    """A deterministic environment. A state is the fields of its own that `space` names.
+
+    The other fields keep the values that they have after a reset.
+    """
+
     space: Space
 
     @property
     def states(self) -> Space:
         return self.space
-
-    @property
-    def actions(self) -> Space:
-        return Space(number=range(len(self.controls)))
 
     def outcomes(self, state: Point, action: Point) -> Outcome:
         return self.step(state, self.controls[action.number], self.params)
@@ -45,9 +49,8 @@ class OnSpace(Problem):
         key, fields = jax.random.key(0), point._asdict()
         start = self.env.reset_env(key, params)[1]
         # The environment's own number types, which its steps rely on.
-        state = start.replace(
-            **{name: x.astype(jnp.result_type(getattr(start, name))) for name, x in fields.items()}
-        )
+        types = {name: jnp.result_type(getattr(start, name)) for name in fields}
+        state = start.replace(**{name: x.astype(types[name]) for name, x in fields.items()})
         _, moved, reward, ended, _ = self.env.step_env(key, state, control, params)
         reached = self.space(**{name: getattr(moved, name) for name in self.space.names})
         return Outcome(reached, jnp.reshape(reward, ()), 1.0, jnp.reshape(ended, ()))
@@ -57,10 +60,8 @@ class _FourRooms(OnSpace):
     """A slip replaces the action by one drawn evenly from all four. Walls are worth 0."""
 
     def outcomes(self, state: Point, action: Point) -> Outcome:
-        moves, slip = (
-            jnp.arange(4, dtype=self.controls.dtype),
-            jnp.clip(self.params.fail_prob * 4 / 3, 0, 1),
-        )
+        moves = jnp.arange(4, dtype=self.controls.dtype)
+        slip = jnp.clip(self.params.fail_prob * 4 / 3, 0, 1)
         sure = self.params.replace(fail_prob=0.0)
         outcome = jax.vmap(lambda move: self.step(state, move, sure))(moves)
         in_wall = ~self.env.env_map[state.pos[0], state.pos[1]]
@@ -119,11 +120,7 @@ def on_space(source: Any) -> OnSpace:
             "as in `states=adpjax.Space(position=..., velocity=...)`. Or use a fitted solver."
         )
     if type(env) not in _KNOWN:
-        start = jax.eval_shape(env.reset_env, jax.random.key(0), params)[1]
-        fields = {field.name for field in dataclasses.fields(start)} - {"time"}
-        if set(space.names) - {"time"} != fields:
-            raise ModelError(f"`states` needs the axes {sorted(fields)}, not {list(space.names)}.")
-        _check_certain(env, params, start, source.controls[0], space)
+        _check_deterministic(env, params, source.controls, space)
     return _KNOWN.get(type(env), OnSpace)(
         discount=source.discount, env=env, params=params, controls=source.controls, space=space
     )
@@ -133,31 +130,24 @@ def _is_off(flag: Any) -> bool:
     return is_concrete(flag) and not flag
 
 
-def _check_certain(env: Any, params: Any, start: Any, control: Array, space: Space) -> None:
-    """Refuse an environment whose step depends on its key, or on a clock that is left out."""
+def _check_deterministic(env: Any, params: Any, controls: Array, space: Space) -> None:
+    """Refuse an environment whose step depends on its key, or on a field that is left out."""
+    key = jax.eval_shape(jax.random.key, 0)
+    start = jax.eval_shape(env.reset_env, key, params)[1]
+    fields = {field.name for field in dataclasses.fields(start)} - {"time"}
+    if set(space.names) - {"time"} != fields:
+        raise ModelError(f"`states` needs the axes {sorted(fields)}, not {list(space.names)}.")
 
     def step(key: Array, time: Array, state: Any) -> Any:
         state = state if "time" in space.names else state.replace(time=time)
-        _, moved, reward, ended, _ = env.step_env(key, state, control, params)
+        _, moved, reward, ended, _ = env.step_env(key, state, controls[0], params)
         return [getattr(moved, name) for name in space.names], reward, ended
 
-    program = jax.make_jaxpr(step)(jax.random.key(0), start.time, start).jaxpr
-    if _reaches_results(program, program.invars[0]):
+    uses_key, uses_time, _ = depends_on(step, key, start.time, start)
+    if uses_key:
         raise ModelError(
             f"The steps of {env.name} are random, with chances that gymnax does not list. Write "
             "them out in the `outcomes` of an `adpjax.Problem`, or use a fitted solver."
         )
-    if _reaches_results(program, program.invars[1]):
+    if uses_time:
         raise ModelError(f"The steps of {env.name} depend on `time`. Add that axis to `states`.")
-
-
-def _reaches_results(program: Any, argument: Var) -> bool:
-    reached = {argument}
-
-    def any_reached(atoms: list[Any]) -> bool:
-        return any(isinstance(atom, Var) and atom in reached for atom in atoms)
-
-    for equation in program.eqns:
-        if any_reached(equation.invars):
-            reached.update(equation.outvars)
-    return any_reached(program.outvars)

@@ -1,4 +1,4 @@
-"""Files, and the models of other libraries, in and out."""
+"""Reading users' tables and logs, writing policies, and saving models, solutions and fits."""
 
 import lazy_loader
 

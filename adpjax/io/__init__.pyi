@@ -2,7 +2,7 @@ from .archive import load as load
 from .archive import save as save
 from .logs import Log as Log
 from .logs import read_log as read_log
-from .minari import read_minari as read_minari
+from .logs import read_minari as read_minari
 from .named import NamedMDP as NamedMDP
 from .named_fit import NamedFit as NamedFit
 from .policies import policy_table as policy_table

@@ -1,49 +1,51 @@
 """Models and solutions on disk, as .npz files that hold no code.
 
-The array `adpjax` is a description in JSON, with the format's version. The other arrays are defined
-by what they mean, not by how a release stores them, so that every later release can open them.
+The arrays are defined by what they mean, not by how a release holds them, so that every later
+release can open them. Only a table with names needs pandas, and only a gridworld `problems`.
 """
 
-import json
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from scipy import sparse
 
 from adpjax.core.status import ModelError
-from adpjax.exact.average import AverageSolution
-from adpjax.exact.solution import History, Solution
-from adpjax.io.named import NamedMDP, Names
-from adpjax.io.sources import FilePath, existing, open_arrays
-from adpjax.io.writing import replacing
+from adpjax.core.storage import Contents, FilePath, local_path, read, write
+from adpjax.exact.solution import AverageSolution, History, Solution
 from adpjax.mdp.dense import DenseMDP
 from adpjax.mdp.post_decision import ShockMDP
 from adpjax.mdp.sparse import SparseMDP
 from adpjax.modeling.space import Space
-from adpjax.problems import GridWorld
 
 FORMAT_VERSION = 1
-DESCRIPTION = "adpjax"
-
-_Parts = tuple[dict[str, Any], dict[str, Any]]
-"""A description, and arrays, of which those that are None are left out."""
-_Arrays = Mapping[str, np.ndarray]
-
 _SOLUTION_ARRAYS = "values", "policy", "error_bound", "status", "iterations", "work"
 _AVERAGE_ARRAYS = "gain", "gain_bounds", "state_gains"
 _ROLES = "states", "actions"
 
 
 def save(path: FilePath, item: Any) -> None:
-    """Write a table or a solution to a file, or a fit to a folder, for `load`."""
+    """Write a table or a solution to an .npz file, or a fit to a folder, for `load`.
+
+    Args:
+        path: Where to write. What was there stays whole until the new file is complete.
+        item: A dense, sparse or shock table, a solution or a batch of them, or a fit.
+
+    Raises:
+        TypeError: The item is defined by functions, as a `Problem` is. No code is saved.
+        ModelError: It is a batch of models.
+        OSError: The path cannot be written.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     adp.io.save(f"{folder}/forest.npz", adp.problems.forest())
+        ...     adp.io.load(f"{folder}/forest.npz").shape
+        (3, 2)
+    """
     if hasattr(item, "save"):
-        item.save(path)
-        return
+        return item.save(path)
     if isinstance(item, Solution):
         description, arrays = _describe_solution(item)
         spaces: Any = item.states, item.actions
@@ -60,44 +62,40 @@ def save(path: FilePath, item: Any) -> None:
             axes = {name: _describe_axis(axis) for name, axis in space.layout}
             description.setdefault("spaces", {})[role] = axes
             arrays |= {f"{role}.{name}": grid for name, grid in space.grids.items()}
-    text = json.dumps({"format_version": FORMAT_VERSION, **description})
-    arrays[DESCRIPTION] = np.frombuffer(text.encode(), np.uint8)
-    with replacing(path) as file:
-        np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+    write(path, FORMAT_VERSION, description, arrays)
 
 
 def load(path: FilePath) -> Any:
-    """Read what `save` wrote, in this release or in any earlier one."""
-    if Path(path).expanduser().is_dir():
+    """Read what `save` wrote, in this release or in any earlier one. Nothing is unpickled.
+
+    Args:
+        path: An .npz file, or the folder of a fit. For a fit that needs your own network, problem
+            or policy, use `adpjax.fitted.load`.
+
+    Returns:
+        The table, solution or fit.
+
+    Raises:
+        FileNotFoundError: Nothing is saved there.
+        ModelError: The file is damaged, of a newer format, or not one that `save` wrote.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     adp.io.save(f"{folder}/solution.npz", adp.solve(adp.problems.forest()))
+        ...     print(adp.io.load(f"{folder}/solution.npz").policy)
+        [0 0 0]
+    """
+    if local_path(path).is_dir():
         from adpjax.io.named_fit import load_fit
 
         return load_fit(path)
-    with open_arrays(path := existing(path)) as arrays:
-        if DESCRIPTION not in arrays:
-            raise ModelError(f"{path} was not written by `adpjax.io.save`. Try `read_model`.")
-        try:
-            description = _checked_description(path, arrays[DESCRIPTION].tobytes())
-            restore = _restore_solution if description["kind"] == "solution" else _restore_table
-            return restore(description, arrays)
-        except KeyError as error:
-            raise ModelError(f"{path} is damaged: {error.args[0]} (missing).") from None
+    description, arrays = read(path, FORMAT_VERSION)
+    restore = _restore_solution if description["kind"] == "solution" else _restore_table
+    return restore(description, arrays)
 
 
-def _checked_description(path: Path, text: bytes) -> dict[str, Any]:
-    try:
-        description = json.loads(text)
-        version = int(description["format_version"])
-    except (ValueError, KeyError, TypeError):
-        raise ModelError(f"{path} is damaged: its description cannot be read.") from None
-    if version > FORMAT_VERSION:
-        raise ModelError(
-            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-            "Upgrade adpjax."
-        )
-    return description
-
-
-def _describe_table(table: DenseMDP | SparseMDP | ShockMDP) -> _Parts:
+def _describe_table(table: DenseMDP | SparseMDP | ShockMDP) -> Contents:
     if len(table.shape) != 2:
         raise ModelError("This is a batch of models. Save them one at a time.")
     arrays = {
@@ -116,17 +114,17 @@ def _describe_table(table: DenseMDP | SparseMDP | ShockMDP) -> _Parts:
     description: dict[str, Any] = {"kind": "sparse"}
     matrix = table.to_scipy()
     arrays |= {"probabilities": matrix.data, "successors": matrix.indices, "starts": matrix.indptr}
-    if isinstance(table, GridWorld):
+    if hasattr(table, "cells"):
         description["map"] = table.cells
-    if isinstance(table, NamedMDP):
+    if hasattr(table, "names") and hasattr(table, "minimize"):
         names = table.names
         description |= {"states": names.states.tolist(), "actions": names.actions.tolist()}
         description["minimize"] = table.minimize
-        arrays["menus"] = names.menus
+        arrays["menus"] = names.action_indices
     return description, arrays
 
 
-def _restore_table(description: dict[str, Any], arrays: _Arrays) -> Any:
+def _restore_table(description: dict[str, Any], arrays: dict[str, Any]) -> Any:
     rewards = arrays["rewards"]
     arguments = rewards, arrays["discount"], None, arrays.get("terminal")
     table: Any
@@ -146,16 +144,22 @@ def _restore_table(description: dict[str, Any], arrays: _Arrays) -> Any:
     if "ending" in arrays:
         table = table.with_ending(arrays["ending"])
     if "map" in description:
+        from adpjax.problems import GridWorld
+
         world = object.__new__(GridWorld)
         world._set(**vars(table), cells=tuple(description["map"]))
         return world
     if "states" in description:
+        import pandas as pd
+
+        from adpjax.io.named import NamedMDP, Names
+
         states, actions = (pd.Index(description[name]) for name in ("states", "actions"))
         return NamedMDP(table, Names(states, actions, arrays.get("menus")), description["minimize"])
     return table
 
 
-def _describe_solution(solution: Solution) -> _Parts:
+def _describe_solution(solution: Solution) -> Contents:
     arrays = {name: getattr(solution, name) for name in (*_SOLUTION_ARRAYS, "probabilities")}
     if solution.history is not None:
         arrays |= {f"history.{name}": x for name, x in solution.history._asdict().items()}
@@ -164,23 +168,21 @@ def _describe_solution(solution: Solution) -> _Parts:
     return {"kind": "solution"}, arrays
 
 
-def _restore_solution(description: dict[str, Any], arrays: _Arrays) -> Solution:
-    fields = {name: _whole(arrays[name]) for name in _SOLUTION_ARRAYS}
-    if "probabilities" in arrays:
-        fields["probabilities"] = _whole(arrays["probabilities"])
+def _restore_solution(description: dict[str, Any], arrays: dict[str, Any]) -> Solution:
+    names = *_SOLUTION_ARRAYS, *arrays.keys() & {"probabilities"}
+    averages = _AVERAGE_ARRAYS if "gain" in arrays else ()
+    fields = {name: _unrounded(arrays[name]) for name in (*names, *averages)}
     if "history.residual" in arrays:
-        fields["history"] = History(*(_whole(arrays[f"history.{x}"]) for x in History._fields))
-    fields |= _restore_spaces(description, arrays)
-    if "gain" in arrays:
-        return AverageSolution(**fields, **{name: _whole(arrays[name]) for name in _AVERAGE_ARRAYS})
-    return Solution(**fields)
+        fields["history"] = History(*(_unrounded(arrays[f"history.{x}"]) for x in History._fields))
+    kind: Any = AverageSolution if averages else Solution
+    return kind(**fields, **_restore_spaces(description, arrays))
 
 
-def _restore_spaces(description: dict[str, Any], arrays: _Arrays) -> dict[str, Space]:
+def _restore_spaces(description: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Space]:
     spaces = {}
     for role, axes in description.get("spaces", {}).items():
         space = Space(**{name: _restore_axis(axis) for name, axis in axes.items()})
-        grids = {name: _whole(arrays[f"{role}.{name}"]) for name in space.grids}
+        grids = {name: _unrounded(arrays[f"{role}.{name}"]) for name in space.grids}
         spaces[role] = space.replace(grids=grids)
     return spaces
 
@@ -197,7 +199,7 @@ def _restore_axis(axis: dict[str, Any]) -> Any:
     return np.arange(axis["grid"]) if "grid" in axis else [*map(_restore_axis, axis["vector"])]
 
 
-def _whole(array: np.ndarray) -> Any:
+def _unrounded(array: np.ndarray) -> Any:
     """Where JAX would round float64 to float32, and so break the error bound, NumPy keeps it."""
     fits = jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype
     return jnp.asarray(array) if fits else array

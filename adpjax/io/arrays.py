@@ -3,14 +3,16 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jax.typing import ArrayLike
 
+from adpjax.core.arguments import as_array
 from adpjax.core.status import ModelError
-from adpjax.io.archive import DESCRIPTION, load
+from adpjax.core.storage import DESCRIPTION
+from adpjax.io.archive import load
 from adpjax.io.headers import meaning
 from adpjax.io.named import NamedMDP, Names
 from adpjax.io.sources import check_unpacked_size, existing, open_arrays
-from adpjax.mdp.checks import as_array
 from adpjax.mdp.dense import DenseMDP
 from adpjax.mdp.model import Model
 from adpjax.mdp.sparse import SparseMDP
@@ -76,13 +78,10 @@ def _from_either_layout(arrays: dict[str, np.ndarray]) -> None:
 
 def _with_costs(model: Any, arrays: dict[str, np.ndarray]) -> NamedMDP:
     """Only a `NamedMDP` remembers to report its values as costs."""
-    import pandas as pd
-
     if isinstance(model, DenseMDP):
         matrix = arrays["transitions"].reshape(-1, model.num_states)
-        table = SparseMDP.from_scipy(
-            matrix, model.rewards, arrays["discount"], terminal=model.terminal
-        )
+        discount, terminal = arrays["discount"], model.terminal
+        table = SparseMDP.from_scipy(matrix, model.rewards, discount, terminal=terminal)
         table._set(reward_error=model.reward_error)
         model = table
     return NamedMDP(model, Names(*map(pd.RangeIndex, model.shape)), minimize=True)

@@ -1,5 +1,6 @@
 """CSV files as people save them: finding the header and the separator, and numbering the rows."""
 
+import bisect
 import csv
 import io
 import itertools
@@ -102,8 +103,8 @@ def _positional_layout(path: Path, lines: list[str], columns: Sequence[str]) -> 
 
 
 def _parse(path: Path, layout: Layout) -> tuple[pa.Table, np.ndarray]:
-    width, blank, ragged = len(layout.headers), [], []
-    places = [str(place) for place in range(width)]
+    blank, ragged, suspect = [], [], False
+    types = {str(place): pa.string() for place in range(len(layout.headers))}
 
     def on_ragged_row(row: pyarrow.csv.InvalidRow) -> str:
         if row.text.replace(layout.separator, "").strip():
@@ -113,37 +114,32 @@ def _parse(path: Path, layout: Layout) -> tuple[pa.Table, np.ndarray]:
         return "skip"
 
     def parse(carefully: bool) -> pa.Table:
-        return pyarrow.csv.read_csv(
-            pa.OSFile(str(path)),
-            pyarrow.csv.ReadOptions(
-                use_threads=not carefully,
-                block_size=_BLOCK_BYTES,
-                skip_rows=layout.lines_above,
-                column_names=places,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=on_ragged_row if carefully else None,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
+        reading = pyarrow.csv.ReadOptions(column_names=list(types), skip_rows=layout.lines_above)
+        reading.use_threads, reading.block_size = not carefully, _BLOCK_BYTES
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged_row if carefully else None,
         )
+        converting = pyarrow.csv.ConvertOptions(column_types=types, check_utf8=not carefully)
+        return pyarrow.csv.read_csv(pa.OSFile(str(path)), reading, parsing, converting)
 
     try:
         try:
             table = parse(carefully=False)
         except pa.ArrowInvalid:  # Only a single thread knows which row it is on.
-            table = parse(carefully=True)
+            table, suspect = parse(carefully=True), True
     except pa.ArrowInvalid as error:
         if ragged:
             raise _wrong_width(path, ragged[0], layout) from None
-        if found := re.search(r"Row #(\d+).*invalid UTF8", str(error)):
-            raise _not_utf8(path, int(found[1])) from None
         raise ModelError(f"{path} is not a CSV table. Is a quote left open? ({error})") from None
     first = layout.lines_above + 1
     rows = np.arange(first, first + len(table) + len(blank), dtype=np.int32)
     rows = np.delete(rows, np.array(blank, int) - first) if blank else rows
+    if suspect and _has_bad_text(table):
+        position = bisect.bisect(range(len(table)), 0, key=lambda n: _has_bad_text(table[: n + 1]))
+        raise _not_utf8(path, rows[position])
     # A quote that is never closed takes the rest of the file into the last cell.
     if len(table) and layout.separator in table.column(-1)[-1].as_py().partition("\n")[2]:
         raise ModelError(f"{path}, row {rows[-1]}: a quote is opened and never closed.")
@@ -159,15 +155,20 @@ def _without_blank_rows(table: pa.Table, rows: np.ndarray) -> tuple[pa.Table, np
     return table.filter(pc.invert(blank)), rows[~np.asarray(blank)]
 
 
+def _has_bad_text(table: pa.Table) -> bool:
+    try:
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return True
+    return False
+
+
 def _not_utf8(path: Path, row: int) -> ModelError:
     return ModelError(f"{path}, row {row}: this is not UTF-8 text. Save the file as 'CSV UTF-8'.")
 
 
 def _wrong_width(path: Path, row: pyarrow.csv.InvalidRow, layout: Layout) -> ModelError:
-    extra = row.actual_columns > row.expected_columns
-    return ModelError(
-        f"{path}, row {row.number}: expected {row.expected_columns} cells, but found "
-        f"{row.actual_columns} in {row.text[:80]!r}."
-        + extra
-        * f" Put quotes around a name or number with {layout.separator!r} in it."
-    )
+    found, expected = row.actual_columns, row.expected_columns
+    advice = f" Put quotes around a name or number with {layout.separator!r} in it."
+    fault = f"expected {expected} cells, but found {found} in {row.text[:80]!r}."
+    return ModelError(f"{path}, row {row.number}: {fault}{advice * (found > expected)}")

@@ -1,6 +1,7 @@
-"""Logged transitions from a table."""
+"""Logged transitions from a table or a Minari data set."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jax.typing import ArrayLike
 
 from adpjax.core.status import ModelError
 from adpjax.fitted import Transitions, fitted_q_iteration
+from adpjax.interop.minari import read_episodes
 from adpjax.io.headers import some
 from adpjax.io.named_fit import NamedFit
 from adpjax.io.sheet import Sheet
@@ -23,7 +25,20 @@ _NOT_FEATURES = "action", "next_action", "terminated", "truncated", "done", "epi
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Log:
-    """`transitions` for the fitted solvers, with the names of their features and actions."""
+    """Logged transitions with names. `read_log` and `read_minari` make one.
+
+    Attributes:
+        transitions: N `Transitions` for the fitted solvers, whose actions index `actions`.
+        features: The name of each of the F numbers in an observation.
+        actions: The names of the A actions.
+
+    Example:
+        >>> import pandas as pd
+        >>> steps = pd.DataFrame({"wear": [0.1, 0.9], "action": ["run", "repair"]})
+        >>> log = adp.io.read_log(steps.assign(reward=[1.0, -2.0], next_wear=[0.2, 0.0]))
+        >>> log.features, log.actions.tolist(), log.transitions.actions.tolist()
+        (('wear',), ['run', 'repair'], [0, 1])
+    """
 
     transitions: Transitions
     features: tuple[str, ...]
@@ -45,11 +60,9 @@ class Log:
         order = np.argsort([name.casefold() for name in self.features], kind="stable")
         columns = "observations", "next_observations"
         moved = {name: np.asarray(getattr(self.transitions, name))[:, order] for name in columns}
-        return dataclasses.replace(
-            self,
-            transitions=self.transitions.replace(**jax.device_put(moved)),
-            features=tuple(self.features[place] for place in order),
-        )
+        transitions = self.transitions.replace(**jax.device_put(moved))
+        features = tuple(self.features[place] for place in order)
+        return dataclasses.replace(self, transitions=transitions, features=features)
 
     def __repr__(self) -> str:
         return (
@@ -70,8 +83,23 @@ def read_log(
     is in a column `next_x` for each feature `x`, or else in the next row of the same `episode`.
 
     Args:
+        source: A path, or a DataFrame.
         features: By default, the columns that have a next one, or else all that have no other use.
         minimize: The rewards are costs, and their column may be called cost.
+
+    Returns:
+        A `Log`, whose observations are [N, F], for N transitions and F features.
+
+    Raises:
+        ModelError: If the table is not a valid log. The message names the row or column at fault.
+        FileNotFoundError: If there is no such file.
+
+    Example:
+        >>> import pandas as pd
+        >>> steps = pd.DataFrame({"wear": [0.1, 0.9], "action": ["run", "repair"]})
+        >>> log = adp.io.read_log(steps.assign(reward=[1.0, -2.0], next_wear=[0.2, 0.0]))
+        >>> log
+        Log(2 transitions; features wear; actions run, repair)
     """
     sheet = open_sheet(source, ["action", "reward", "cost"][: 2 + minimize])
     action, reward = sheet.require("action", sheet.reward_name(minimize))
@@ -103,14 +131,8 @@ def read_log(
     sheet.require_finite(reward, rewards, needed=acted)
     if not known.any():
         raise ModelError(f"{sheet.origin} has no transitions: no episode has a second row.")
-    columns = (
-        observations,
-        actions,
-        -rewards if minimize else rewards,
-        np.where(np.isfinite(ahead), ahead, observations),
-        terminated,
-        truncated,
-    )
+    ahead = np.where(np.isfinite(ahead), ahead, observations)
+    columns = observations, actions, -rewards if minimize else rewards, ahead, terminated, truncated
     return Log(
         Transitions(*(columns if known.all() else (column[known] for column in columns))),
         tuple(sheet.headers[column] for column in now),
@@ -121,13 +143,43 @@ def read_log(
     )
 
 
+def read_minari(dataset: Any) -> Log:
+    """Read a Minari data set with discrete actions. Nothing is downloaded.
+
+    Arrays of observations keep their shape. Discrete ones become one-hot vectors, and the parts of
+    a dictionary or tuple are joined into one vector.
+
+    Args:
+        dataset: A `MinariDataset`, the id of a local one, or its folder.
+
+    Returns:
+        A `Log`, whose observations are [N, ...], for N transitions.
+
+    Raises:
+        ModelError: If it is empty, its actions are not discrete, or its observations not numbers.
+        FileNotFoundError: If there is no such data set.
+        ModuleNotFoundError: If Minari is needed to open it, and is not installed.
+
+    Example:
+        >>> import gymnasium, minari
+        >>> env = minari.DataCollector(gymnasium.make("CartPole-v1", max_episode_steps=3))
+        >>> _ = env.reset(seed=0), [env.step(action) for action in (0, 1, 0)]
+        >>> len(adp.io.read_minari(env.create_dataset("three-steps-v0")).transitions)
+        3
+    """
+    transitions, actions = read_episodes(dataset)
+    size = math.prod(transitions.observations.shape[1:])
+    features = tuple(f"observation[{k}]" for k in range(size)) if size > 1 else ("observation",)
+    return Log(transitions, features, pd.RangeIndex(actions))
+
+
 def _named(header: str) -> bool:
     """pandas writes its index as a column without a name, and reads that as 'Unnamed: 0'."""
     return not re.fullmatch(r"(Unnamed: \d+)?", header)
 
 
 def _read_actions(sheet: Sheet, column: int) -> tuple[pd.Index, np.ndarray]:
-    """A slip of the keyboard would become an action of its own, valued by a row or two."""
+    """A typing error would become an action of its own, valued by a row or two."""
     names, (actions,) = sheet.names(column)
     looks = names.astype(str).str.normalize("NFKC").str.casefold()
     looks = looks.str.replace(r"(?s)(.)(\.0*|\x00+)$", r"\1", regex=True)
@@ -211,7 +263,7 @@ def _following_rows(sheet: Sheet, step: int | None) -> np.ndarray:
             f"{sheet.origin} does not say how its episodes end. Add a column 'terminated' that is "
             "true where nothing more can be earned, and false where the log merely stops."
         )
-    (episodes,) = sheet.names(episode).codes
+    _, (episodes,) = sheet.names(episode)
     sheet.refuse(episodes < 0, episode, "but every row needs one.")
     if step is None:
         order = np.argsort(episodes, kind="stable")

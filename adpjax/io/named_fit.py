@@ -1,21 +1,32 @@
 """A fit that knows the columns and the actions of the log that it came from."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from adpjax import fitted
-from adpjax.fitted import storage
+from adpjax.core.storage import FilePath
+from adpjax.fitted.loading import load_with_names
+from adpjax.fitted.q_iteration import QFit
+from adpjax.fitted.storage import save
 from adpjax.io.headers import plain, some
-from adpjax.io.sources import FilePath, Source, open_sheet
+from adpjax.io.sources import Source, open_sheet
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class NamedFit:
-    fit: fitted.QFit
+    """A `QFit` with the names of its features and actions, as `Log.fit` returns it.
+
+    Example:
+        >>> import pandas as pd
+        >>> steps = pd.DataFrame({"wear": [0.1, 0.9], "action": ["run", "repair"]})
+        >>> log = adp.io.read_log(steps.assign(reward=[1.0, -2.0], next_wear=[0.2, 0.0]))
+        >>> list(log.fit(jax.random.key(0), 0.5, rounds=2).act(steps[["wear"]]))
+        ['wear', 'action', 'value']
+    """
+
+    fit: QFit
     features: tuple[str, ...]
     actions: pd.Index
     minimize: bool = False
@@ -23,8 +34,17 @@ class NamedFit:
     def act(self, source: Source) -> pd.DataFrame:
         """A table of observations, with the best action and its value added to each row.
 
-        Features are found by name. A column already called action or value becomes `input_action`
-        or `input_value`.
+        Args:
+            source: A CSV, Parquet or .npz file, or a DataFrame. Features are found by name.
+
+        Returns:
+            Its rows, with `action`, the name of argmax Q(s, .), and `value`, that maximum, as a
+            cost if the log held costs. A column already so called becomes `input_action` or
+            `input_value`.
+
+        Raises:
+            ModelError: A feature is missing or not finite.
+            SolveError: The fit diverged.
         """
         sheet = open_sheet(source, self.features)
         columns = sheet.require(*self.features, exactly=True)
@@ -49,12 +69,8 @@ class NamedFit:
 
     def save(self, path: FilePath) -> None:
         """Write a folder for `adpjax.io.load`. An earlier fit stays until this is complete."""
-        names = {
-            "features": self.features,
-            "actions": self.actions.tolist(),
-            "minimize": self.minimize,
-        }
-        storage.save(self.fit, path, names)
+        names = {"features": self.features, "actions": self.actions.tolist()}
+        save(self.fit, path, names | {"minimize": self.minimize})
 
     def __repr__(self) -> str:
         return f"NamedFit(features {some(self.features)}; actions {some(self.actions)}; {self.fit})"
@@ -62,7 +78,7 @@ class NamedFit:
 
 def load_fit(path: FilePath) -> Any:
     """A `NamedFit` if the folder has names, or else a plain fit. See `adpjax.fitted.load`."""
-    fit, names = storage.load(path), storage.describe(Path(path).expanduser())["names"]
+    fit, names = load_with_names(path, network=None, problem=None, policy=None)
     if names is None:
         return fit
     return NamedFit(fit, tuple(names["features"]), pd.Index(names["actions"]), names["minimize"])

@@ -1,10 +1,11 @@
 """A user's table, whose columns are read as names, numbers or flags. Errors name the row."""
 
 import difflib
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -19,12 +20,6 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 _TRUE = "true", "t", "yes", "y", "1", "1.0", "1,0", "wahr", "vrai", "verdadero"
 _FALSE = "false", "f", "no", "n", "0", "0.0", "0,0", "falsch", "faux", "falso", ""
-
-
-class Coded(NamedTuple):
-    names: pd.Index
-    codes: list[np.ndarray]
-    """For each column, each row's place in `names`, or -1 for an empty cell."""
 
 
 class Sheet:
@@ -96,8 +91,11 @@ class Sheet:
             self.refuse(~(true | false)[codes], column, "which is neither true nor false.")
         return true[codes]
 
-    def names(self, *columns: int) -> Coded:
-        """Number the names in these columns as they first appear, or whole numbers by size."""
+    def names(self, *columns: int) -> tuple[pd.Index, list[np.ndarray]]:
+        """The names in these columns, and for each column each row's index in them, or -1 if empty.
+
+        Names are in order of first appearance, or by size if all are whole numbers.
+        """
         texts, codes = zip(*_in_parallel(self._distinct, columns), strict=True)
         text = pa.concat_arrays(texts)
         # An accent can be stored in two ways that look alike.
@@ -115,8 +113,7 @@ class Sheet:
             numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
             names = (numbers if numeric else names).take(order)
         parts = np.split(places, np.cumsum([len(part) for part in texts[:-1]]))
-        codes_by_column = [part[code] for part, code in zip(parts, codes, strict=True)]
-        return Coded(pd.Index(names.to_pandas()), codes_by_column)
+        return pd.Index(names.to_pandas()), [part[k] for part, k in zip(parts, codes, strict=True)]
 
     def numbers(self, *columns: int) -> list[np.ndarray]:
         """Floats, with NaN for an empty cell. Columns read together share one decimal mark."""
@@ -164,14 +161,10 @@ class Sheet:
 
     def _has_decimal_commas(self, texts: dict[int, Any]) -> bool:
         """Whether a comma is the decimal mark. A mark that may separate thousands is refused."""
-        marked = {
-            mark: {
-                column: found
-                for column, text in texts.items()
-                if pc.any(found := pc.match_substring(text, mark)).as_py()
-            }
-            for mark in ".,"
-        }
+        marked: dict[str, dict[int, Any]] = {".": {}, ",": {}}
+        for mark, column in itertools.product(marked, texts):
+            if pc.any(found := pc.match_substring(texts[column], mark)).as_py():
+                marked[mark][column] = found
         if marked["."] and marked[","]:
             for column in sorted(marked["."].keys() & marked[","].keys()):
                 both = pc.and_(marked["."][column], marked[","][column])
@@ -179,12 +172,9 @@ class Sheet:
             other, points = next(iter(marked["."].items()))
             position = pc.index(points, True).as_py()
             column, commas = next(iter(marked[","].items()))
-            self.refuse(
-                commas,
-                column,
-                f"but row {self.rows[position]} has {texts[other][position].as_py()!r}. Use one "
-                "decimal mark throughout, and no thousands separators.",
-            )
+            rival = f"row {self.rows[position]} has {texts[other][position].as_py()!r}"
+            advice = "Use one decimal mark throughout, and no thousands separators."
+            self.refuse(commas, column, f"but {rival}. {advice}")
         unusual = "." if self.separator == ";" else ","
         thousands = rf"^[+-]?[1-9]\d{{0,2}}([{unusual}]\d{{3}})+$"
         if marked[unusual] and all(
@@ -192,12 +182,9 @@ class Sheet:
             for column, found in marked[unusual].items()
         ):
             column, found = next(iter(marked[unusual].items()))
-            self.refuse(
-                found,
-                column,
-                f"where {unusual!r} may mark decimals or thousands. Remove it if it marks "
-                "thousands, or else add a final 0.",
-            )
+            doubt = f"where {unusual!r} may mark decimals or thousands."
+            advice = "Remove it if it marks thousands, or else add a final 0."
+            self.refuse(found, column, f"{doubt} {advice}")
         return bool(marked[","])
 
     def _distinct(self, column: int) -> tuple[pa.Array, np.ndarray]:
@@ -220,9 +207,8 @@ class Sheet:
         try:
             return pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string())).fill_null("")
         except pa.ArrowException:
-            raise ModelError(
-                f"{self.origin} has {cells.type} in {self.headers[column]!r}, not text or numbers."
-            ) from None
+            held = f"{cells.type} in {self.headers[column]!r}"
+            raise ModelError(f"{self.origin} has {held}, not text or numbers.") from None
 
 
 def _in_parallel(convert: Callable[[Any], Any], columns: Sequence[Any]) -> list[Any]:

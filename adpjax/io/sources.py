@@ -3,9 +3,7 @@
 import math
 import os
 import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from adpjax.core.status import ModelError
+from adpjax.core.storage import existing, open_arrays
 from adpjax.io.delimited import read_delimited
 from adpjax.io.sheet import Sheet
 
@@ -38,36 +37,15 @@ def open_sheet(source: Source, expected: Sequence[str], by_position: bool = Fals
     if is_npz(path):
         with open_arrays(path) as arrays:
             check_unpacked_size(path)
-            return _from_columns(str(path), dict(arrays))
+            return _from_columns(str(path), list(arrays.items()))
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".gz", ".zip", ".pkl", ".npy"):
         raise ModelError(f"{path} is not a CSV, Parquet or .npz file. Save or unpack it as one.")
     _check_bytes(path, path.stat().st_size)
     return Sheet(str(path), *read_delimited(path, expected, by_position))
 
 
-def existing(source: FilePath) -> Path:
-    path = Path(source).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is not a file." if path.exists() else f"No file {path}.")
-    return path
-
-
 def is_npz(source: Source) -> bool:
     return not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() == ".npz"
-
-
-@contextmanager
-def open_arrays(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
-    """The arrays of an .npz file, each read when it is asked for. Nothing is unpickled."""
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            yield arrays
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ModelError(f"{path} is damaged, or is not an .npz file: {error}.") from None
-    except ValueError as error:
-        if "allow_pickle" not in str(error):
-            raise
-        raise ModelError(f"{path} holds Python objects. Save numbers or strings.") from None
 
 
 def check_unpacked_size(path: Path) -> None:
@@ -122,8 +100,7 @@ def _from_series(column: Any) -> Any:
 
 def _from_columns(origin: str, columns: Any, rows: Any = None) -> Sheet:
     """Typed columns as a sheet. Their rows count from 0, as pandas and NumPy show them."""
-    pairs = columns.items() if isinstance(columns, dict) else columns
-    flat = [part for name, column in pairs for part in _unstacked(name, column)]
+    flat = [part for name, column in columns for part in _unstacked(name, column)]
     for name, column in flat:
         if len(column) != len(flat[0][1]):
             raise ModelError(

@@ -3,47 +3,13 @@
 import csv
 import io
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from adpjax.core.storage import replacing
+
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def destination(path: str | os.PathLike[str]) -> Path:
-    """Check that a file could be written here, which is best known before the work is done."""
-    path = Path(path).expanduser()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give the name of a file.")
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no folder {path.parent} to write {path.name} in.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise PermissionError(f"There is no permission to write {path}.")
-    return path
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A new file that takes the place of `path` only once it is complete."""
-    path = destination(path)
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with path.open("wb") as stream:
-            yield stream
-        return
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(prefix=".adpjax-", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
 
 
 def table_format(path: str | os.PathLike[str]) -> str:
@@ -54,7 +20,24 @@ def table_format(path: str | os.PathLike[str]) -> str:
 
 
 def write_table(path: str | os.PathLike[str], frame: "pd.DataFrame") -> None:
-    """Write CSV, TSV or Parquet, as the file's extension says."""
+    """Write a DataFrame, without its index, as CSV, TSV or Parquet.
+
+    In CSV and TSV, text that a spreadsheet would run as a formula gets an apostrophe in front.
+
+    Args:
+        path: Its extension gives the format. An existing file is replaced once the new is complete.
+        frame: The table.
+
+    Raises:
+        ValueError: If the extension is not that of a table.
+        OSError: If the file cannot be written.
+
+    Example:
+        >>> import pandas as pd
+        >>> adp.io.write_table("actions.csv", pd.DataFrame({"action": ["wait", "=sell"]}))
+        >>> pd.read_csv("actions.csv").action.tolist()
+        ['wait', "'=sell"]
+    """
     kind = table_format(path)
     with replacing(path) as file:
         if kind == "parquet":
@@ -89,9 +72,6 @@ def write_csv(file: IO[bytes], frame: "pd.DataFrame", separator: str = ",") -> N
     line = io.StringIO()
     csv.writer(line, delimiter=separator, lineterminator="\n").writerow(headers)
     file.write(line.getvalue().encode())
-    options = pyarrow.csv.WriteOptions(
-        include_header=False,
-        delimiter=separator,
-        quoting_style="needed" if needs_quotes else "none",
-    )
+    style = "needed" if needs_quotes else "none"
+    options = pa.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style=style)
     pyarrow.csv.write_csv(pa.table(columns, headers), file, options)

@@ -1,90 +1,156 @@
-"""What makes a table valid: one compiled pass finds faults, and the host puts them into words."""
+"""What makes a table valid, and the words for its first fault.
+
+The checks are written for NumPy and JAX arrays alike.
+"""
 
 import functools
+import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
-from adpjax.core import memory
+from adpjax.core.arguments import is_negative, sums_to_one
+from adpjax.core.rounding import epsilon
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete
+from adpjax.core.tracing import is_concrete, namespace, stop_gradient
 from adpjax.core.xla.kernels import row_sum
-
-SUM_TOLERANCE = 1e-4
-"""Rows this close to 1 are normalised: enough for float32, or six typed digits."""
+from adpjax.core.xla.programs import on_host_or_compiled
 
 
-class Rows(NamedTuple):
-    """What the checks need to know of each (state, action) row. All fields broadcast to [S, A]."""
+class RowSummary(NamedTuple):
+    """What the checks need of each (state, action) row. All fields broadcast to [S, A]."""
 
-    total: Array
-    lowest: Array
-    stray: Array
+    total: Any
+    lowest: Any
+    """The lowest probability, if it is negative."""
+    stray: Any
     """Whether a successor is not a state."""
-    rewards: Array
-    discount: Array
-    live: Array
+
+
+class Evidence(NamedTuple):
+    """Everything that can make a row faulty. All fields broadcast to [S, A]."""
+
+    rows: RowSummary
+    rewards: Any
+    discount: Any
+    live: Any
     """Whether the row counts: its action is allowed and its state is not terminal."""
-    stuck: Array
+    stuck: Any
     """Whether the state is not terminal and has no allowed action."""
 
 
-def faults(rows: Rows) -> dict[str, Array]:
+def sound_rows() -> RowSummary:
+    """The summary of rows that are known to be valid."""
+    return RowSummary(np.ones((1, 1), np.float32), np.zeros((1, 1), np.float32), np.False_)
+
+
+@on_host_or_compiled
+def summarize(probabilities: Any, successors: Any = None) -> RowSummary:
+    """The summary of rows along the last axis of [S, A, K] arrays."""
+    # NumPy is slow to reduce short rows, and most tables pass the check of the whole array.
+    on_host, lowest, stray = isinstance(probabilities, np.ndarray), sound_rows().lowest, np.False_
+    if not (on_host and probabilities.min() >= 0):
+        lowest = stop_gradient(probabilities).min(-1)
+    count = len(probabilities)
+    if successors is not None and not (
+        on_host and 0 <= successors.min() <= successors.max() < count
+    ):
+        stray = ((successors < 0) | (successors.astype(np.int32) >= count)).any(-1)
+    total = probabilities.sum(-1) if successors is None else row_sum(probabilities)
+    return RowSummary(total, lowest, stray)
+
+
+@on_host_or_compiled
+def normalising_factors(rows: RowSummary, *, depth: int) -> tuple[Any, Any]:
+    """What to multiply each row by, and whether the rows would serve as they are.
+
+    The factor is 0 for a row that is not a distribution, which is only valid if it is ignored.
+    """
+    xp, total = namespace(rows), rows.total
+    valid = sums_to_one(total) & ~is_negative(rows.lowest) & ~rows.stray
+    exact = xp.where(valid, abs(total - 1) <= depth * epsilon(total.dtype) / 2, xp.isfinite(total))
+    factors = xp.where(valid, 1 / xp.where(valid, total, 1), 0)
+    return factors, (exact & (rows.lowest >= 0) & ~rows.stray).all()
+
+
+def expected_rewards(rewards: Any, weights: Any, sums: Callable, *more: Any) -> tuple[Any, ...]:
+    """From one reward for each transition, each row's mean reward and the mean of its magnitude.
+
+    `sums` adds up each of its arguments by row. A reward of -inf that can occur, or one in a row
+    with no weight at all, bars the action. The sums of `more` arrays follow, from the same pass.
+    """
+    xp, barring = namespace(rewards, weights), rewards == -np.inf
+    with np.errstate(invalid="ignore", over="ignore"):
+        terms = xp.where(barring, 0, rewards) * xp.where(xp.isfinite(weights), weights, 0)
+        flags = xp.where(barring & (weights != 0), np.inf, barring.astype(terms.dtype))
+        total, mean, magnitude, flagged, *rest = sums(weights, terms, abs(terms), flags, *more)
+        barred, total = flagged > xp.where(total > 0, 2.0**62, 0), xp.where(total > 0, total, 1)
+        return xp.where(barred, -np.inf, mean / total), magnitude / total, *rest
+
+
+def gather_evidence(
+    rows: RowSummary, rewards: Any, discount: Any, allowed: Any = None, terminal: Any = None
+) -> tuple[Evidence, Any]:
+    """The rows as the checks see them, and the rewards as solvers do."""
+    xp = namespace(rewards, allowed, terminal)
+    usable = rewards != -np.inf if allowed is None else allowed & (rewards != -np.inf)
+    ended = np.False_ if terminal is None else terminal[:, None]
+    none_usable = ~usable.any(1, keepdims=True)
+    evidence = Evidence(rows, rewards, discount, usable & ~ended, none_usable & ~ended)
+    return evidence, xp.where(usable | none_usable, xp.where(ended, 0, rewards), -np.inf)
+
+
+def faults(evidence: Evidence) -> dict[str, Any]:
     """For each kind of fault, the rows that have it, in the order in which they are reported."""
+    rows, rewards, discount, live, stuck = evidence
+    xp = namespace(evidence)
     found = {
         "stray": rows.stray,
-        "not finite": ~jnp.isfinite(rows.total),
-        "negative": negative(rows.lowest),
-        "total": jnp.abs(rows.total - 1) > SUM_TOLERANCE,
-        "reward": ~jnp.isfinite(rows.rewards),
-        "discount": ~((rows.discount >= 0) & (rows.discount <= 1)),
+        "not finite": ~xp.isfinite(rows.total),
+        "negative": is_negative(rows.lowest),
+        "total": ~sums_to_one(rows.total),
+        "reward": ~xp.isfinite(rewards),
+        "discount": ~((discount >= 0) & (discount <= 1)),
     }
-    return {kind: rows.live & where for kind, where in found.items()} | {"stuck": rows.stuck}
+    return {kind: live & where for kind, where in found.items()} | {"stuck": stuck}
 
 
-def negative(probability: Array) -> Array:
-    # Writing a probability as 1 - a - b can leave it just below 0.
-    return probability < -2 * jnp.finfo(probability.dtype).eps
+def faulty_rows(evidence: Evidence) -> Any:
+    """Which rows have any fault, [S, A]."""
+    return functools.reduce(operator.or_, faults(evidence).values())
 
 
-def faulty_rows(rows: Rows) -> Array:
-    return functools.reduce(jnp.logical_or, faults(rows).values())
-
-
-@jax.jit
-def normalised(probabilities: Array) -> tuple[Array, Array]:
-    """Rows scaled to sum to 1, and which of them are not probabilities."""
-    total = row_sum(probabilities)
-    faulty = ~(jnp.abs(total - 1) <= SUM_TOLERANCE) | negative(probabilities).any(-1)
-    return jnp.where(probabilities >= 0, probabilities, 0) / total[..., None], faulty
+def marked(rewards: Any, valid: Any) -> Any:
+    """Under `jit` nothing can be raised. NaN rewards carry a fault to whatever uses the model."""
+    return rewards if is_concrete(valid) else namespace(valid).where(valid, rewards, np.nan)
 
 
 def explain(
-    rows: Rows,
-    entries: Callable[[int, int], tuple[Array, Array]],
+    evidence: Evidence,
+    entries: Callable[[int, int], tuple[Any, Any]],
     name: Callable[[int, int], tuple[str, str]] = lambda s, a: (str(s), str(a)),
 ) -> ModelError:
     """The error for the first fault. `entries` gives a row's successors and probabilities."""
-    kind, where = next((kind, where) for kind, where in faults(rows).items() if where.any())
+    kind, where = next((kind, where) for kind, where in faults(evidence).items() if where.any())
     state, action = map(int, np.unravel_index(np.argmax(where), where.shape))
-    row = Rows(*(np.broadcast_to(field, rows.live.shape)[state, action] for field in rows))
+    total, reward, discount = (
+        np.broadcast_to(field, evidence.live.shape)[state, action]
+        for field in (evidence.rows.total, evidence.rewards, evidence.discount)
+    )
     state_name, action_name = name(state, action)
     place = f"state {state_name}, action {action_name}"
-    successors, probabilities = map(np.asarray, entries(state, action))
-    count = rows.live.shape[0]
+    count = evidence.live.shape[0]
     match kind:
         case "stray":
+            successors = np.asarray(entries(state, action)[0], np.int64)
             k = np.argmax((successors < 0) | (successors >= count))
             return ModelError(
                 f"Successor {k} of {place} is {successors[k]}, but states run from 0 to "
                 f"{count - 1}. Pad short rows with any state and probability 0."
             )
         case "not finite" | "negative":
+            successors, probabilities = map(np.asarray, entries(state, action))
             k = np.argmin(np.where(np.isfinite(probabilities), probabilities, -np.inf))
             return ModelError(
                 f"The probability that {place} leads to state {successors[k]} is "
@@ -92,80 +158,15 @@ def explain(
             )
         case "total":
             return ModelError(
-                f"The probabilities of {place} sum to {row.total:.6g}, not 1. Correct the row, or "
+                f"The probabilities of {place} sum to {total:.6g}, not 1. Correct the row, or "
                 "mark the action as not allowed or the state as terminal."
             )
         case "reward":
             return ModelError(
-                f"The reward of {place} is {row.rewards}. It must be finite, or -inf for an "
+                f"The reward of {place} is {reward}. It must be finite, or -inf for an "
                 "action that is not allowed."
             )
         case "discount":
-            owner = f" of {place}" if rows.discount.size > 1 else ""
-            return ModelError(f"The discount{owner} is {row.discount:.7g}. It must be in [0, 1].")
+            owner = f" of {place}" if evidence.discount.size > 1 else ""
+            return ModelError(f"The discount{owner} is {discount:.7g}. It must be in [0, 1].")
     return ModelError(f"State {state_name} has no allowed action. Allow one, or mark it terminal.")
-
-
-def as_array(name: str, value: ArrayLike, dtype: type, *shapes: tuple[int, ...]) -> Array:
-    """Convert an argument, and check that it has one of the `shapes`, if any are given."""
-    try:
-        array = (
-            value
-            if isinstance(value, Array)
-            else (np if is_concrete(value) else jnp).asarray(value)
-        )
-    except (TypeError, ValueError) as error:
-        raise ModelError(f"`{name}` must be a rectangular array of numbers: {error}") from error
-    if array.dtype.kind not in "biufV":
-        raise ModelError(f"`{name}` must hold real numbers, not {array.dtype}.")
-    if shapes and array.shape not in shapes:
-        wanted = " or ".join(str(list(shape)) for shape in dict.fromkeys(shapes))
-        raise ModelError(f"`{name}` has shape {list(array.shape)}, but should have {wanted}.")
-    if not isinstance(array, Array):
-        memory.require(
-            array.size * jnp.result_type(dtype).itemsize,
-            f"`{name}`",
-            "Use a SparseMDP or a Problem.",
-        )
-    if dtype is not float and array.dtype.kind != "b" and is_concrete(array):
-        _check_whole(name, np.asarray(array), flags=dtype is bool)
-    # NumPy arrays are copied: JAX could otherwise share memory that the caller goes on to change.
-    return (jnp.asarray if isinstance(array, Array) else jnp.array)(array, dtype)
-
-
-def _check_whole(name: str, array: np.ndarray, flags: bool) -> None:
-    """Refuse numbers that a cast to flags or to 32-bit integers would change."""
-    if flags:
-        wrong, wanted = (array != 0) & (array != 1), "True and False"
-    elif array.dtype.kind == "f":
-        wrong, wanted = (array != np.round(array)) | (np.abs(array) >= 2**31), "whole numbers"
-    elif array.itemsize > 4 and array.size and max(array.max(), -int(array.min())) >= 2**31:
-        wrong, wanted = np.abs(array) >= 2**31, "indices below 2**31"
-    else:
-        return
-    if wrong.any():
-        where = np.argwhere(wrong)[0].tolist()
-        raise ModelError(f"`{name}` must hold {wanted}, but entry {where} is {array[wrong][0]}.")
-
-
-def as_values(name: str, values: ArrayLike, states: int) -> Array:
-    values = as_array(name, values, float, (states,))
-    if is_concrete(values) and not (finite := np.isfinite(values)).all():
-        raise ModelError(f"`{name}` must be finite, but entry {finite.argmin()} is not.")
-    return values
-
-
-def as_temperature(value: ArrayLike | None, dtype: jnp.dtype) -> Array | None:
-    """A traced one that is negative becomes NaN, which solvers report as invalid input."""
-    if value is None:
-        return None
-    number = as_number("temperature", value, dtype.type, 0)
-    return number if is_concrete(number) else number * jnp.where(number < 0, jnp.nan, 1)
-
-
-def as_number(name: str, value: ArrayLike, dtype: type, least: int) -> Array:
-    if not is_concrete(value):
-        return jnp.asarray(value, dtype)
-    if np.ndim(value) or not (number := float(value)) >= least:  # type: ignore[arg-type]
-        raise ValueError(f"`{name}` must be a number that is at least {least}, not {value}.")
-    return dtype(min(number, 2**31 - 1) if dtype is np.int32 else number)

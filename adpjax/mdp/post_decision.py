@@ -10,12 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.arguments import as_array, is_distribution, normalised
 from adpjax.core.pytree import Pytree
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete
+from adpjax.core.tracing import is_concrete, to_host
 from adpjax.core.xla.kernels import contract, pick, row_max, row_sum, stored, sum_depth, take
+from adpjax.core.xla.programs import on_host_or_compiled
 from adpjax.mdp import checks
-from adpjax.mdp.model import Drift, Model, weighted_drift
+from adpjax.mdp.model import Drift, Model, Profile, weighted_drift
 from adpjax.mdp.table import Table
 
 
@@ -75,7 +77,7 @@ class Lottery(Pytree):
         return self.successors[post], self.probabilities[post]
 
 
-class StagedMDP(Table):
+class PostDecisionMDP(Table):
     """States are pairs (x, z), where z counts up to `chance.period` and no action changes it."""
 
     moves: Array
@@ -91,8 +93,7 @@ class StagedMDP(Table):
         shared = reached.size < self.num_states * self.num_actions
         return self._flat(stored(reached) if shared else reached)
 
-    def drift(self, values: Array, own: Array | None = None) -> Drift:
-        own = values if own is None else own
+    def drift_from(self, own: Array, values: Array) -> Drift:
         following, chances, anchor = self.chance.rows(values)
         second = stored(weighted_drift(chances, following - anchor[..., None]))
         anchor, mean, spread = (take(x.ravel(), self._posts) for x in (anchor, *second))
@@ -101,7 +102,7 @@ class StagedMDP(Table):
             *(self._flat(row_sum(self.shares * x)) for x in (first + mean, jnp.abs(first) + spread))
         )
 
-    def highest(self, values: Array) -> Array:
+    def max_over_successors(self, values: Array) -> Array:
         following, chances, _ = self.chance.rows(values)
         after = row_max(jnp.where(chances > 0, following, -jnp.inf)).ravel()
         return self._flat(row_max(jnp.where(self.shares > 0, take(after, self._posts), -jnp.inf)))
@@ -112,7 +113,7 @@ class StagedMDP(Table):
                 -1, self.chance.period, 1, field.shape[-1]
             )
 
-        return StagedMDP.assemble(
+        return PostDecisionMDP.assemble(
             self,
             **self._chosen(actions),
             moves=chosen(self.moves),
@@ -125,18 +126,13 @@ class StagedMDP(Table):
         return to.ravel(), (self._flat(self.shares)[state, action][:, None] * chances).ravel()
 
     @property
-    def entries(self) -> int:
-        return self.num_states * self.num_actions * self.moves.shape[-1] + self.chance.entries(
+    def profile(self) -> Profile:
+        corners, width = self.moves.shape[-1], self.chance.width
+        entries = self.num_states * self.num_actions * corners + self.chance.entries(
             self.num_states
         )
-
-    @property
-    def depth(self) -> int:
-        return sum_depth(self.moves.shape[-1]) + self.chance.width + 2
-
-    @property
-    def drift_depth(self) -> int:
-        return sum_depth(self.moves.shape[-1]) + sum_depth(self.chance.width) + 2
+        first = sum_depth(corners) + 2
+        return self._profile(entries, first + width, first + sum_depth(width))
 
     @property
     def _posts(self) -> Array:
@@ -150,10 +146,11 @@ class StagedMDP(Table):
         return full.reshape(states, actions, *rest)
 
 
-class ShockMDP(StagedMDP):
+class ShockMDP(PostDecisionMDP):
     """A model whose state is (x, z), where z is a Markov shock that no action affects.
 
-    States are numbered x * Z + z.
+    States are numbered x * Z + z, and the expectation is one matrix product:
+    `Q(x, z, a) = rewards[x, z, a] + discount * sum_y shock_transitions[z, y] * V(next x, y)`.
 
     Args:
         shock_transitions: [Z, Z]. Row z holds the chances of the next shock.
@@ -162,6 +159,13 @@ class ShockMDP(StagedMDP):
         successors: The next x, in any shape that broadcasts to [X, Z, A]. By default the action
             is the next x.
         allowed: bool [X, Z, A].
+
+    Raises:
+        ModelError: An argument has the wrong shape, or an entry, which it names, is not valid.
+
+    Example:
+        >>> adp.ShockMDP([[0.9, 0.1], [0.2, 0.8]], np.zeros((3, 2, 3)), discount=0.5)
+        ShockMDP(6 states, 3 actions, discount 0.5)
     """
 
     def __init__(
@@ -172,62 +176,53 @@ class ShockMDP(StagedMDP):
         successors: ArrayLike | None = None,
         allowed: ArrayLike | None = None,
     ) -> None:
-        rewards = checks.as_array("rewards", rewards, float)
-        if rewards.ndim != 3:
+        table = as_array("rewards", rewards, float)
+        if table.ndim != 3:
             raise ModelError(
-                f"`rewards` has shape {list(rewards.shape)}, but the layout is [X, Z, A]."
+                f"`rewards` has shape {list(table.shape)}, but the layout is [X, Z, A]."
             )
-        count, shocks, actions = rewards.shape
-        moves = checks.as_array(
-            "successors", np.arange(actions) if successors is None else successors, jnp.int32
-        )
-        moves = jnp.array(moves, ndmin=3)
+        count, shocks, actions = table.shape
+        moves = np.arange(actions) if successors is None else successors
+        moves = as_array("successors", moves, np.int32)
+        moves = moves.reshape((1,) * (3 - moves.ndim) + moves.shape)
         if moves.ndim > 3 or any(
-            n not in (1, m) for n, m in zip(moves.shape, rewards.shape, strict=True)
+            n not in (1, m) for n, m in zip(moves.shape, table.shape, strict=True)
         ):
             raise ModelError(
-                f"`successors` must broadcast to {list(rewards.shape)}, not be {list(moves.shape)}."
+                f"`successors` must broadcast to {list(table.shape)}, not be {list(moves.shape)}."
             )
-        shape = count * shocks, actions
         if allowed is not None:
-            allowed = checks.as_array("allowed", allowed, bool, rewards.shape).reshape(shape)
+            allowed = as_array("allowed", allowed, bool, table.shape)
         chance, valid = checked_shock(shock_transitions, shocks)
-        rewards = jnp.where(valid, rewards, jnp.nan).reshape(shape)
-        self._set(
-            moves=moves[..., None], shares=jnp.ones((1, 1, 1, 1)), chance=chance, rewards=rewards
-        )
-        if is_concrete(moves, rewards, allowed):
-            self._check_moves(count, allowed)
-        self._build(shape, rewards, discount, allowed, None)
-
-    def _check_moves(self, count: int, allowed: Array | None) -> None:
-        if 0 <= np.min(moves := np.asarray(self.moves)) <= np.max(moves) < count:
-            return
-        moves = np.asarray(self._flat(self.moves[..., 0]))
-        stray = ((moves < 0) | (moves >= count)) & (np.asarray(self.rewards) != -np.inf)
-        if (stray := stray if allowed is None else stray & np.asarray(allowed)).any():
+        table, allowed, stray, clipped = _flattened(table, allowed, moves, valid)
+        if is_concrete(stray) and np.any(stray := to_host(stray)):
             state, action = np.argwhere(stray)[0]
+            move = np.broadcast_to(moves, (count, shocks, actions))[*divmod(state, shocks), action]
             raise ModelError(
-                f"The next x of state {state}, action {action} is {moves[state, action]}, but x "
-                f"runs from 0 to {count - 1}."
+                f"The next x of state {state}, action {action} is {move}, but x runs from 0 to "
+                f"{count - 1}."
             )
-
-    def _normalise(self, scale: Array, tidy: bool) -> None:
-        if not tidy:  # A barred action may lead anywhere.
-            self._set(moves=jnp.clip(self.moves, 0, self.num_states // self.chance.period - 1))
-
-    def _scan(self) -> tuple[Array, Array, Array]:
-        total, lowest, _ = super()._scan()
-        count = self.num_states // self.chance.period
-        return total, lowest, self._flat(self.moves[..., 0].astype(jnp.uint32) >= count)
+        rows = checks.sound_rows()._replace(stray=stray)
+        self._check(table.shape, rows, self.row, None, table, discount, allowed, None)
+        self._finish(moves=clipped, shares=np.ones((1, 1, 1, 1), table.dtype), chance=chance)
 
 
-def checked_shock(transitions: ArrayLike, count: int) -> tuple[Shock, Array]:
+@on_host_or_compiled
+def _flattened(rewards: Any, allowed: Any, moves: Any, valid: Any) -> tuple[Any, ...]:
+    """Rewards, `allowed` and the usable moves that leave the space, as [S, A], and safe moves."""
+    count, shape = len(rewards), (-1, rewards.shape[2])
+    stray = ((moves < 0) | (moves >= count)) & (rewards != -np.inf)
+    if allowed is not None:
+        allowed, stray = allowed.reshape(shape), stray & allowed
+    rewards = checks.marked(rewards, valid).reshape(shape)
+    return rewards, allowed, stray.reshape(shape), moves.clip(0, count - 1)[..., None]
+
+
+def checked_shock(transitions: ArrayLike, count: int) -> tuple[Shock, Any]:
     """The shock with its rows normalised, and whether they were valid."""
-    transitions = checks.as_array("shock_transitions", transitions, float, (count, count))
-    normalised, faulty = checks.normalised(transitions)
-    if is_concrete(faulty) and faulty.any():
+    rows = as_array("shock_transitions", transitions, float, (count, count))
+    if is_concrete(valid := is_distribution(rows)) and not valid.all():
         raise ModelError(
-            f"Row {faulty.argmax()} of `shock_transitions` must be probabilities that sum to 1."
+            f"Row {valid.argmin()} of `shock_transitions` must be probabilities that sum to 1."
         )
-    return Shock(transitions=normalised), ~faulty.any()
+    return Shock(transitions=normalised(rows)), valid.all()

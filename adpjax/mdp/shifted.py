@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from adpjax.core.xla.kernels import row_max, row_sum, stored, sum_depth, take, unsigned
-from adpjax.mdp.model import Drift, Model, weighted_drift
+from adpjax.mdp.model import Drift, Model, Profile, weighted_drift
 from adpjax.mdp.sparse import SparseMDP
 from adpjax.mdp.table import Table
 
@@ -43,12 +43,11 @@ class ShiftedMDP(Table):
             terms = [*terms[2:], terms[0] + terms[1]]
         return terms[0]
 
-    def drift(self, values: Array, own: Array | None = None) -> Drift:
-        own = values if own is None else own
+    def drift_from(self, own: Array, values: Array) -> Drift:
         changes = self._following(values) - own[:, None, None]
         return weighted_drift(self.probabilities[:, None], changes)
 
-    def highest(self, values: Array) -> Array:
+    def max_over_successors(self, values: Array) -> Array:
         possible = self.probabilities[:, None] > 0
         return row_max(jnp.where(possible, self._following(values), -jnp.inf))
 
@@ -59,19 +58,15 @@ class ShiftedMDP(Table):
             **self._chosen(actions),
             successors=unsigned(successors[:, None]),
             probabilities=self.probabilities[:, None],
-            tail=None,
         )
 
     def row(self, state: Any, action: Any) -> tuple[Array, Array]:
         return self.successors[state] + self.shifts[action], self.probabilities[state]
 
     @property
-    def entries(self) -> int:
-        return self.successors.size * len(self.shifts)
-
-    @property
-    def depth(self) -> int:
-        return sum_depth(self.successors.shape[1])
+    def profile(self) -> Profile:
+        entries = self.successors.size * len(self.shifts)
+        return self._profile(entries, sum_depth(self.successors.shape[1]))
 
     def _following(self, values: Array) -> Array:
         return take(values, self.successors[:, None] + self.shifts[:, None])

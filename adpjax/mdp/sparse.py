@@ -1,30 +1,47 @@
 """A model that stores only the next states that can occur."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.arguments import as_array, converted, inspected
+from adpjax.core.rounding import cancellation_error
 from adpjax.core.status import ModelError
-from adpjax.core.xla.kernels import index_type, pick, row_max, row_sum, sum_depth, take, unsigned
+from adpjax.core.tracing import is_concrete, namespace, to_host
+from adpjax.core.xla.kernels import index_type, materialized, row_max, take
+from adpjax.core.xla.programs import on_host_or_compiled
 from adpjax.mdp import checks, ragged
-from adpjax.mdp.banded import Band, BandedChain, find_band
-from adpjax.mdp.model import Drift, Model, cancellation, weighted_drift
+from adpjax.mdp.chain import Chain
+from adpjax.mdp.model import Drift, Model, Profile, weighted_drift
+from adpjax.mdp.ragged import Rows
+from adpjax.mdp.sparse_chains import Band, BandedChain, SparseChain, find_band
 from adpjax.mdp.table import Table
 
 
 class SparseMDP(Table):
-    """A Markov decision process in which each action leads to at most K states.
+    """A Markov decision process with S states and A actions, each with at most K successors.
+
+    `Q(s, a) = rewards[s, a] + discount * sum_k probabilities[s, a, k] * V(successors[s, a, k])`.
 
     Args:
         successors: [S, A, K] state numbers. One that appears twice in a row gets the sum.
-        probabilities: [S, A, K]. Pad short rows with zeros, or use `from_scipy`.
+        probabilities: [S, A, K]. Pad short rows with zeros, or use `from_scipy`. Rows within 1e-4
+            of summing to 1 are normalised.
         rewards: [S, A], [S], or [S, A, K] for one per transition. -inf bars an action.
-        discount, allowed, terminal: As for `DenseMDP`.
+        discount: In [0, 1]. One number, or [S, A].
+        allowed: bool [S, A]. The rows of other actions are ignored, whatever they hold.
+        terminal: bool [S]. These states are worth 0, and their rows are ignored.
+
+    Raises:
+        ModelError: An argument has the wrong shape, or an entry, which it names, is not valid.
+            Under `jit` or `vmap`, a traced fault gives solutions the status `INVALID_INPUT`.
+
+    Example:
+        >>> adp.SparseMDP([[[1]], [[0]]], np.ones((2, 1, 1)), rewards=[3, 0], discount=0.5)
+        SparseMDP(2 states, 1 actions, discount 0.5)
     """
 
     successors: Array
@@ -42,13 +59,18 @@ class SparseMDP(Table):
         allowed: ArrayLike | None = None,
         terminal: ArrayLike | None = None,
     ) -> None:
-        self._store(successors, probabilities, None)
-        self._build(self.successors.shape[:2], rewards, discount, allowed, terminal)
-        self._find_band()
-
-    @classmethod
-    def assemble(cls, like: Table | None, **fields: Any) -> Self:
-        return super().assemble(like, **{"band": None} | fields)
+        to = inspected("successors", successors, np.int32)
+        if to.ndim != 3 or 0 in to.shape:
+            raise ModelError(
+                f"`successors` has shape {list(to.shape)}, but the layout is [S, A, K]: "
+                "state, action, then the possible next states."
+            )
+        given = as_array("probabilities", probabilities, float, to.shape)
+        summary, arguments = checks.summarize(given, to), (rewards, discount, allowed, terminal)
+        self._check(to.shape[:2], summary, lambda *row: (to[row], given[row]), given, *arguments)
+        rows = _normalised(Rows(to, given), summary)
+        narrow = converted(rows.successors, index_type(len(to)))
+        self._finish(**self.fields_of(rows._replace(successors=narrow)))
 
     @classmethod
     def from_scipy(
@@ -59,10 +81,21 @@ class SparseMDP(Table):
         allowed: ArrayLike | None = None,
         terminal: ArrayLike | None = None,
     ) -> "SparseMDP":
-        """Build from a SciPy sparse matrix, [S * A, S], whose row s * A + a is that of (s, a).
+        """Build from a SciPy sparse matrix, whose rows may have any lengths.
 
-        Rows may have any lengths. For one reward per transition, give a sparse matrix of the same
-        shape, or an array [S, A, S].
+        Args:
+            matrix: [S * A, S], with the probabilities of state s and action a in row s * A + a.
+            rewards: [S, A] or [S]. For one per transition, a sparse matrix like `matrix`, or an
+                array [S, A, S].
+            discount, allowed, terminal: As for `SparseMDP`.
+
+        Raises:
+            ModelError: An argument has the wrong shape, or an entry is not valid.
+
+        Example:
+            >>> from scipy import sparse
+            >>> adp.SparseMDP.from_scipy(sparse.eye_array(2), [3, 0], 0.5)
+            SparseMDP(2 states, 1 actions, discount 0.5)
         """
         from scipy import sparse
 
@@ -73,169 +106,122 @@ class SparseMDP(Table):
                 "probabilities of state s and action a in row s * A + a."
             )
         shape = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
-        size = None
+        to, starts = matrix.indices, matrix.indptr
+        given = np.asarray(inspected("matrix", matrix.data, float), np.float64)
+        magnitude = None
         if sparse.issparse(rewards) or np.ndim(rewards) == 3:
-            rewards, size = _expected_rewards(matrix, rewards, shape)
-        model = object.__new__(cls)
-        model._store(*ragged.pack(matrix, shape[1]))
-        model._build(shape, rewards, discount, allowed, terminal)
-        model._find_band()
-        if size is not None:
-            model._set(reward_error=cancellation(model.rewards, size, model.depth))
+            rewards, magnitude = _expected_rewards(matrix, rewards, shape)
+
+        def entries(state: int, action: int) -> tuple[Any, Any]:
+            row = slice(*starts[state * shape[1] + action :][:2])
+            return to[row], given[row]
+
+        model, summary = object.__new__(cls), _summarize_csr(given, to, starts, shape)
+        model._check(shape, summary, entries, None, rewards, discount, allowed, terminal)
+        rows = _normalised(ragged.pack(matrix), summary)
+        if magnitude is not None:
+            model._set(reward_error=cancellation_error(model.rewards, magnitude, rows.depth))
+        model._finish(**cls.fields_of(rows))
         return model
 
+    @classmethod
+    def assemble(cls, like: Table | None, **fields: Any) -> Self:
+        return super().assemble(like, **{"tail": None, "band": None} | fields)
+
     @staticmethod
-    def transition_fields(matrix: Any) -> dict[str, Any]:
-        """The fields for `assemble`, from a CSR matrix whose rows are known to be sound."""
-        successors, probabilities, tail = ragged.pack(matrix, matrix.shape[0] // matrix.shape[1])
-        rows = jnp.asarray(successors), jnp.asarray(probabilities)
-        band = None if tail else find_band(*rows)
-        return _narrowed(rows[0], tail) | {"probabilities": rows[1], "band": band}
+    def fields_of(rows: Rows) -> dict[str, Any]:
+        """The fields for `assemble`, from rows that are known to be valid."""
+        return rows._asdict() | {"band": find_band(rows)}
 
     def to_scipy(self) -> Any:
-        """The probabilities as a CSR matrix, in the layout of `from_scipy`."""
-        from scipy import sparse
+        """The probabilities as a CSR matrix, in the layout of `from_scipy`.
 
-        states, actions, _ = self.successors.shape
-        parts = [(np.arange(states * actions), self.successors, self.probabilities)]
-        if self.tail is not None:
-            parts.append(
-                (np.asarray(self.tail.rows), self.tail.successors, self.tail.probabilities)
-            )
-        rows, columns, data = (
-            np.concatenate(field)
-            for field in zip(
-                *((np.repeat(r, s.shape[-1]), np.ravel(s), np.ravel(p)) for r, s, p in parts),
-                strict=True,
-            )
-        )
-        live = self.allowed if self.terminal is None else self.allowed & ~self.terminal[:, None]
-        keep = (data != 0) & np.ravel(live)[rows]
-        return sparse.csr_array(
-            (data[keep], (rows[keep], columns[keep])), (states * actions, states)
-        )
+        The rows of terminal states, and of actions that are not allowed, are empty.
+        """
+        rewards, terminal = to_host((self.rewards, self.terminal))
+        return self._rows.to_scipy((rewards != -np.inf) & (terminal is None or ~terminal[:, None]))
 
     def expect(self, values: Array) -> Array:
-        return self._fold(lambda to, p, _: row_sum(p * take(values, to)), "add")
+        return self._rows.expect(values)
 
-    def drift(self, values: Array, own: Array | None = None) -> Drift:
-        own = values if own is None else own
+    def drift_from(self, own: Array, values: Array) -> Drift:
+        return self._rows.reduce(
+            lambda to, p, states: weighted_drift(p, take(values, to) - take(own, states)), "add"
+        )
 
-        def of_rows(to: Array, p: Array, states: Array) -> Drift:
-            return weighted_drift(p, take(values, to) - take(own, states))
-
-        return self._fold(of_rows, "add")
-
-    def highest(self, values: Array) -> Array:
-        return self._fold(
+    def max_over_successors(self, values: Array) -> Array:
+        return self._rows.reduce(
             lambda to, p, _: row_max(jnp.where(p > 0, take(values, to), -jnp.inf)), "max"
         )
 
     def follow(self, actions: Array) -> Model:
-        return self._with_rows(
-            actions,
-            successors=unsigned(pick(self.successors, actions)),
-            probabilities=pick(self.probabilities, actions),
-            tail=self.tail and self.tail.follow(actions, self.num_actions),
-        )
+        return self._with_rows(actions, **self._rows.follow(actions)._asdict())
 
-    def for_sweeps(self, dtype: jnp.dtype) -> Model:
-        chain = super().for_sweeps(dtype)
-        if self.band is None:
-            return chain
-        return BandedChain.of(chain, self.band, self.successors, self.probabilities.astype(dtype))
+    def chain(self, dtype: Any) -> Chain:
+        chain = materialized(SparseChain(rows=self._rows, stopping=self.stopping[:, 0]), dtype)
+        return chain if self.band is None else BandedChain.of(chain, self.band)
 
-    def next_states(self) -> Array | None:
-        certain = self.successors.shape[2] == 1 and self.tail is None
-        return self.successors[:, 0, 0] if certain else None
-
-    @property
-    def entries(self) -> int:
-        return self.successors.size + (self.tail.successors.size if self.tail else 0)
-
-    @property
-    def depth(self) -> int:
-        head = sum_depth(self.successors.shape[2])
-        return head + self.tail.successors.shape[1] + self.tail.most_per_row if self.tail else head
-
-    def _fold(self, of_rows: Callable[[Array, Array, Array], Any], combine: str) -> Any:
-        """Apply `of_rows(successors, probabilities, states)` to heads and tail, and combine."""
-        states, actions, _ = self.successors.shape
-        heads = of_rows(self.successors, self.probabilities, jnp.arange(states)[:, None, None])
-        if (tail := self.tail) is None:
-            return heads
-        pieces = of_rows(tail.successors, tail.probabilities, tail.rows[:, None] // actions)
-
-        def merge(head: Array, piece: Array) -> Array:
-            return getattr(tail.onto(head), combine)(piece, indices_are_sorted=True)
-
-        return jax.tree.map(merge, heads, pieces)
-
-    def _store(self, successors: ArrayLike, probabilities: ArrayLike, tail: Any) -> None:
-        successors = checks.as_array("successors", successors, jnp.int32)
-        if successors.ndim != 3 or 0 in successors.shape:
-            raise ModelError(
-                f"`successors` has shape {list(successors.shape)}, but the layout is [S, A, K]: "
-                "state, action, then the possible next states."
-            )
-        probabilities = checks.as_array("probabilities", probabilities, float, successors.shape)
-        self._set(successors=successors, probabilities=probabilities, tail=tail, band=None)
-
-    def _find_band(self) -> None:
-        self._set(band=None if self.tail else find_band(self.successors, self.probabilities))
-
-    def _scan(self) -> tuple[Array, Array, Array]:
-        def stray(to: Array, p: Array, _: Array) -> Array:
-            return (to.astype(jnp.uint32) >= len(self.successors)).any(-1)
-
-        return (
-            self._fold(lambda _, p, __: row_sum(p), "add"),
-            -self._fold(lambda _, p, __: row_max(-lax.stop_gradient(p)), "max"),
-            self._fold(stray, "max"),
-        )
-
-    def _weights(self) -> Array | None:
-        return self.probabilities if self.tail is None else None
-
-    def row(self, state: ArrayLike, action: ArrayLike) -> tuple[Array, Array]:
+    def row(self, state: Any, action: Any) -> tuple[Array, Array]:
         to, p = self.successors[state, action], self.probabilities[state, action]
         if self.tail is None:
             return to, p
         more_to, more_p = self.tail.of_row(state * self.successors.shape[1] + action)
         return jnp.append(to, more_to), jnp.append(p, more_p)
 
-    def _normalise(self, scale: Array, tidy: bool) -> None:
-        if not tidy:
-            self._set(**_normalised(self.successors, self.probabilities, self.tail, scale))
-        self._set(**_narrowed(self.successors, self.tail))
+    @property
+    def profile(self) -> Profile:
+        return self._profile(self._rows.entries, self._rows.depth)
+
+    @property
+    def _rows(self) -> Rows:
+        return Rows(self.successors, self.probabilities, self.tail)
+
+    def _weights(self) -> Array | None:
+        return self.probabilities if self.tail is None else None
 
 
-def _narrowed(successors: Array, tail: ragged.Tail | None) -> dict[str, Any]:
-    narrow = index_type(len(successors))
-    return {
-        "successors": successors.astype(narrow),
-        "tail": tail and tail.replace(successors=tail.successors.astype(narrow)),
-    }
+def _normalised(rows: Rows, summary: checks.RowSummary) -> Rows:
+    """Rows that sum to 1, or are harmless where they are not distributions."""
+    factors, exact = checks.normalising_factors(summary, depth=rows.depth)
+    # Probabilities that are being differentiated are normalised even if they need not be, so that
+    # the derivative is that of the model as it would be built.
+    if is_concrete(exact, rows) and exact:
+        return rows
+    if (tail := rows.tail) is not None:
+        to, p = _scaled(tail.successors, tail.probabilities, factors.ravel()[tail.rows])
+        tail = tail.replace(successors=to, probabilities=p)
+    return Rows(*_scaled(rows.successors, rows.probabilities, factors), tail)
 
 
-@jax.jit
-def _normalised(
-    successors: Array, probabilities: Array, tail: ragged.Tail | None, scale: Array
-) -> dict[str, Any]:
-    def clean(to: Array, p: Array, scale: Array) -> dict[str, Any]:
-        live = scale[..., None] != 0
-        return {
-            "successors": jnp.where(live, to, 0),
-            "probabilities": jnp.where(live & (p >= 0), p, 0) * scale[..., None],
-        }
-
-    if tail is not None:
-        tail = tail.replace(**clean(tail.successors, tail.probabilities, scale.ravel()[tail.rows]))
-    return clean(successors, probabilities, scale) | {"tail": tail}
+@on_host_or_compiled
+def _scaled(successors: Any, probabilities: Any, factors: Any) -> tuple[Any, Any]:
+    valid = factors[..., None] != 0
+    kept = namespace(factors).where(valid & (probabilities >= 0), probabilities, 0)
+    return successors * valid, kept * factors[..., None]
 
 
-def _expected_rewards(matrix: Any, rewards: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
-    """The mean reward of each row, and the mean of its size."""
+def _reduce_rows(operation: np.ufunc, data: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Reduce each row of a CSR matrix, with 0 for an empty one."""
+    (filled,) = np.nonzero(np.diff(starts))
+    result = np.zeros(len(starts) - 1, data.dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        result[filled] = operation.reduceat(data[: starts[-1]], starts[filled])
+    return result
+
+
+def _summarize_csr(
+    data: np.ndarray, to: np.ndarray, starts: np.ndarray, shape: tuple[int, int]
+) -> checks.RowSummary:
+    _, lowest, stray = checks.sound_rows()
+    if not data.min(initial=0) >= 0:
+        lowest = converted(_reduce_rows(np.minimum, data, starts), float).reshape(shape)
+    if to.min(initial=0) < 0 or to.max(initial=0) >= shape[0]:
+        stray = _reduce_rows(np.logical_or, (to < 0) | (to >= shape[0]), starts).reshape(shape)
+    total = converted(_reduce_rows(np.add, data, starts), float).reshape(shape)
+    return checks.RowSummary(total, lowest, stray)
+
+
+def _expected_rewards(matrix: Any, rewards: Any, shape: tuple[int, int]) -> tuple[Any, ...]:
     from scipy import sparse
 
     if tuple(np.shape(rewards)) not in (matrix.shape, (*shape, shape[0])):
@@ -248,10 +234,11 @@ def _expected_rewards(matrix: Any, rewards: Any, shape: tuple[int, int]) -> tupl
     )
     entries = matrix.astype(float).tocoo()
     entries.eliminate_zeros()
-    terms = entries.data * np.asarray(lookup[entries.row, entries.col])
-    total, mean, size = (
-        np.bincount(entries.row, x, matrix.shape[0]).reshape(shape)
-        for x in (entries.data, terms, np.abs(terms))
-    )
-    total[~(total > 0)] = 1
-    return mean / total, size / total
+    each = np.asarray(lookup[entries.row, entries.col], float)
+    return checks.expected_rewards(each, entries.data, sums_by_pair(entries.row, shape))
+
+
+def sums_by_pair(pairs: np.ndarray, shape: tuple[int, int]) -> Any:
+    """A function that adds up arrays of entries by their pair, s * A + a, into [S, A] arrays."""
+    count = shape[0] * shape[1]
+    return lambda *terms: [np.bincount(pairs, x, count).astype(float).reshape(shape) for x in terms]

@@ -1,218 +1,188 @@
-"""What dense and sparse tables share: their arguments, and how they are checked and stored."""
+"""What all stored models share: their arguments, and how those are checked."""
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from adpjax.core.tracing import is_concrete
-from adpjax.core.xla.kernels import largest, row_sums
+from adpjax.core.arguments import as_array
+from adpjax.core.rounding import cancellation_error
+from adpjax.core.tracing import is_concrete, namespace, to_host
+from adpjax.core.xla.kernels import row_sums, sum_depth
+from adpjax.core.xla.placement import to_device
+from adpjax.core.xla.programs import on_host_or_compiled
 from adpjax.mdp import checks
-from adpjax.mdp.model import Drift, Model, cancellation, for_actions
+from adpjax.mdp.checks import RowSummary
+from adpjax.mdp.model import Drift, Model, Profile, for_actions
 from adpjax.modeling.space import Space
 
 
 class Table(Model):
-    """A model whose transition probabilities are stored."""
+    """A model whose rows of transition probabilities can be read one by one."""
 
     rewards: Array
     """The expected rewards, [S, A], with -inf where an action is not allowed."""
     discount: Array
     discount_error: Array
     """What rounding took from the discount: in float32, 0.02% of 1 - 0.9999."""
-    terminal: Array | None  # type: ignore[assignment]
-    ending: Array | None  # type: ignore[assignment]
-    """The chance, [S, A], that a step ends the episode. Rows assume that it does not."""
-    reward_error: Array  # type: ignore[assignment]
-    spaces: tuple[Space, Space] | None  # type: ignore[assignment]
+    terminal: Array | None
+    ending: Array | None
+    """The probability, [S, A], that a step ends the episode. Rows assume that it does not."""
+    reward_error: Array
+    spaces: tuple[Space, Space] | None
     discounted: bool
 
     @classmethod
     def assemble(cls, like: "Table | None", **fields: Any) -> Self:
-        """Make a table of fields that are known to be sound. Those left out are as in `like`."""
-        defaults = {
-            "terminal": None,
-            "ending": None,
-            "spaces": None,
-            "reward_error": np.zeros((), jnp.result_type(float)),
-        }
+        """Make a table of fields that are known to be valid. Those left out are as in `like`."""
         shared = {} if like is None else {name: vars(like)[name] for name in Table.__annotations__}
         table = object.__new__(cls)
-        table._set(**defaults | shared | fields)
+        table._set(**_defaults() | shared | fields)
         return table
 
-    def _undiscounted_share(self) -> Array:
-        share = 1 - self.discount - self.discount_error
-        return share if self.ending is None else share + (1 - share) * self.ending
-
-    @property
-    def allowed(self) -> Array:
-        return self.rewards != -jnp.inf
-
     def replace(self, **changes: Any) -> Self:
-        """Return a copy with new `rewards` or a new `discount`, checked like the first."""
-        if changes.keys() - {"rewards", "discount"} or not self.stores_rewards:
+        """Return a copy with new `rewards` or a new `discount`, checked like the first.
+
+        The transitions are shared, and an action that was not allowed stays so.
+        """
+        if changes.keys() - {"rewards", "discount"} or not self.profile.stores_rewards:
             raise TypeError(
                 "Only stored `rewards` and `discount` can be replaced. Build a new model."
             )
-        table = super().replace()
-        rewards = changes.get("rewards", self.rewards)
-        kept = {} if "discount" in changes else _discount_of(self)
+        table, rewards = super().replace(), changes.get("rewards", self.rewards)
+        weights = self._weights() if np.ndim(rewards) == 3 else None
         discount = changes.get("discount", self.discount)
-        table._build(self.shape, rewards, discount, self.allowed, self.terminal)
-        table._set(reward_error=table.reward_error + self.reward_error, **kept)
-        return table
+        allowed = _allowed(as_array("rewards", self.rewards, float))
+        arguments = rewards, discount, allowed, self.terminal
+        table._check(self.shape, checks.sound_rows(), self.row, weights, *arguments)
+        table._set(reward_error=to_host(table.reward_error) + to_host(self.reward_error))
+        if "discount" not in changes:
+            table._set(discount_error=self.discount_error, discounted=self.discounted)
+        return to_device(table)
 
     def with_ending(self, ending: ArrayLike) -> Self:
-        """Return a copy in which each step ends the episode with this chance, [S, A]."""
-        return super().replace(ending=checks.as_array("ending", ending, float, self.shape))
+        """Return a copy in which each step ends the episode with this probability, [S, A]."""
+        return super().replace(ending=to_device(as_array("ending", ending, float, self.shape)))
 
-    # What each kind of table supplies.
+    @property
+    def allowed(self) -> Array:
+        """Which actions may be taken, bool [S, A]."""
+        return _allowed(self.rewards)
 
-    def drift(self, values: Array, own: Array | None = None) -> Drift:
-        """A table may be one block of a larger model. `own` is then the values of its states."""
+    def drift(self, values: Array) -> Drift:
+        return self.drift_from(values, values)
+
+    def _discounted_share(self) -> Array:
+        return 1 - self.discount - self.discount_error
+
+    # What each kind of table supplies, beside `expect`, `max_over_successors` and `follow`.
+
+    def drift_from(self, own: Array, values: Array) -> Drift:
+        """`drift` for a table that may be one block of a model. `own` has its states' values."""
         raise NotImplementedError
 
-    def _scan(self) -> tuple[Array, Array, Array]:
-        """Each row's total, its lowest probability, and whether it has a stray successor."""
-        return jnp.ones((1, 1)), jnp.zeros((1, 1)), jnp.zeros((1, 1), bool)
+    def row(self, state: Any, action: Any) -> tuple[Array, Array]:
+        """One row's successors and probabilities."""
+        raise NotImplementedError
 
     def _weights(self) -> Array | None:
         """The probabilities, in the shape of rewards per transition, if those may be given."""
         return None
 
-    def row(self, state: ArrayLike, action: ArrayLike) -> tuple[Array, Array]:
-        """One row's successors and probabilities."""
-        raise NotImplementedError
+    def _profile(self, entries: int, depth: int, drift_depth: int | None = None) -> Profile:
+        return Profile(entries, depth, drift_depth or depth, self.discounted)
 
-    def _normalise(self, scale: Array, tidy: bool) -> None:
-        """Make live rows sum to 1 and the others harmless. `tidy` says that they already do."""
+    # What its constructor and its `follow` call.
 
-    def _build(
+    def _check(
         self,
         shape: tuple[int, ...],
+        rows: RowSummary,
+        entries: Callable[[int, int], tuple[Any, Any]],
+        weights: Any,
         rewards: ArrayLike,
         discount: ArrayLike,
         allowed: ArrayLike | None,
         terminal: ArrayLike | None,
     ) -> None:
-        """Check and store the arguments, once the transitions are in place."""
-        weights = self._weights()
+        """Check the arguments that all tables have against the summary of the rows, and set them.
+
+        `entries` gives a row for the error message, and `weights` is as for `_weights`.
+        """
         per_transition = () if weights is None else (weights.shape,)
-        self._set(
-            rewards=checks.as_array(
-                "rewards", rewards, float, shape, shape[:1], *per_transition, ()
-            ),
-            terminal=_optional_flags("terminal", terminal, shape[:1]),
-            reward_error=None,
-            ending=vars(self).get("ending"),
-            spaces=vars(self).get("spaces"),
-            **discount_fields(discount, shape),
-        )
+        rewards = as_array("rewards", rewards, float, shape, shape[:1], *per_transition, ())
+        fields = discount_fields(discount, shape)
+        terminal = _optional_flags("terminal", terminal, shape[:1])
         allowed = _optional_flags("allowed", allowed, shape)
-        found = _inspect(self, allowed, shape)
-        if is_concrete(found.faulty) and found.faulty:
-            table = jax.lax.stop_gradient(self)
-            raise checks.explain(_summary(table, allowed, shape)[0], table.row)
-        self._set(rewards=found.rewards, reward_error=found.reward_error)
-        # Transitions that are being differentiated are normalised even if they need not be, so
-        # that the derivative is that of the model as it would be built.
-        self._normalise(found.scale, is_concrete(found.tidy, weights) and bool(found.tidy))
+        weights = weights if np.ndim(rewards) == 3 else None
+        arguments = rows, weights, rewards, fields["discount"], allowed, terminal
+        rewards, error, valid = _checked_rewards(*arguments, shape=shape, explain=False)
+        if is_concrete(valid) and not valid:
+            fixed = jax.lax.stop_gradient
+            evidence = _checked_rewards(*to_host(fixed(arguments)), shape=shape, explain=True)
+            raise checks.explain(evidence, lambda *row: fixed(entries(*row)))
+        self._set(**_defaults() | vars(self))
+        self._set(rewards=rewards, reward_error=error, terminal=terminal, **fields)
+
+    def _finish(self, **transitions: Any) -> None:
+        """End a constructor: set the remaining fields, and move all of them to the device."""
+        self._set(**transitions)
+        self._set(**vars(to_device(self)))
 
     def _chosen(self, actions: Array) -> dict[str, Array]:
-        """The shared fields of the chain for `follow`."""
+        """The shared fields of the model that `follow` returns."""
         names = ["rewards", "discount", "discount_error"] + ["ending"] * (self.ending is not None)
         return {name: for_actions(getattr(self, name), actions) for name in names}
 
     def _with_rows(self, actions: Array, **transitions: Any) -> Self:
-        """The chain for `follow`, given the chosen rows."""
+        """The model that `follow` returns, given the chosen rows."""
         return super().replace(**self._chosen(actions), **transitions)
 
 
 def discount_fields(discount: ArrayLike, shape: tuple[int, ...]) -> dict[str, Any]:
-    stored = checks.as_array("discount", discount, float, (), shape)
-    if not is_concrete(discount):
-        return {"discount": stored, "discount_error": jnp.zeros_like(stored), "discounted": False}
-    exact = np.asarray(discount, np.float64)
-    with np.errstate(invalid="ignore"):
-        error = np.nan_to_num(exact - exact.astype(stored.dtype))
-    return {
-        "discount": stored,
-        "discount_error": jnp.asarray(error if stored.dtype != exact.dtype else 0, stored.dtype),
-        "discounted": bool((exact < 1).all()),
-    }
+    """The three fields in which a table holds its discount."""
+    stored = as_array("discount", discount, float, (), shape)
+    error, discounted = np.zeros((), stored.dtype), False
+    if is_concrete(discount):
+        exact = np.asarray(discount, np.float64)
+        discounted = bool((exact < 1).all())
+        if stored.dtype != exact.dtype:
+            with np.errstate(invalid="ignore"):
+                error = np.nan_to_num(exact - np.asarray(stored)).astype(stored.dtype)
+    return {"discount": stored, "discount_error": error, "discounted": discounted}
 
 
-def _discount_of(table: Table) -> dict[str, Any]:
-    return {"discount_error": table.discount_error, "discounted": table.discounted}
+def _defaults() -> dict[str, Any]:
+    zero = np.zeros((), jax.dtypes.canonicalize_dtype(float))
+    return {"terminal": None, "ending": None, "spaces": None, "reward_error": zero}
 
 
-def _optional_flags(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
-    return None if value is None else checks.as_array(name, value, bool, shape)
+def _optional_flags(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Any:
+    return None if value is None else as_array(name, value, bool, shape)
 
 
-class _Findings(NamedTuple):
-    rewards: Array
-    reward_error: Array
-    scale: Array
-    """What to multiply each row by: 1 / total if it is live, else 0."""
-    faulty: Array
-    tidy: Array
+@on_host_or_compiled
+def _allowed(rewards: Any) -> Any:
+    return rewards != -np.inf
 
 
-@jax.jit(static_argnames="shape")
-def _inspect(table: Table, allowed: Array | None, shape: tuple[int, int]) -> _Findings:
-    rows, rewards, size = _summary(table, allowed, shape)
-    error = jnp.zeros(()) if size is None else cancellation(rewards, size, table.drift_depth)
-    near_one = jnp.abs(rows.total - 1) <= table.drift_depth * jnp.finfo(rewards.dtype).eps / 2
-    tidy = (
-        jnp.where(rows.live, near_one, jnp.isfinite(rows.total)) & (rows.lowest >= 0) & ~rows.stray
-    )
-    worst = largest(jnp.where(checks.faulty_rows(rows), 2, ~tidy).astype(jnp.int8))
-    scale = jnp.where(rows.live, 1 / jnp.where(rows.live, rows.total, 1), 0)
-    # Under `jit` nothing can be raised. NaN rewards carry the fault to whatever uses the model.
-    return _Findings(jnp.where(worst == 2, jnp.nan, rewards), error, scale, worst == 2, worst == 0)
+@on_host_or_compiled
+def _checked_rewards(
+    rows: RowSummary, weights: Any, rewards: Any, *rest: Any, shape: tuple[int, ...], explain: bool
+) -> Any:
+    """The rewards as solvers see them, their `reward_error`, and whether the table is valid.
 
-
-def _summary(
-    table: Table, allowed: Array | None, shape: tuple[int, ...]
-) -> tuple[checks.Rows, Array, Array | None]:
-    """The rows, the expected rewards and, if those are averages, the mean size of their terms."""
-    total, lowest, stray = table._scan()
-    rewards, size = table.rewards, None
-    if rewards.ndim == 3:
-        rewards, size = expected_rewards(rewards, table._weights(), total)
-    rewards = jnp.broadcast_to(rewards.reshape(-1, 1) if rewards.ndim < 2 else rewards, shape)
-    rows, rewards = summarise(
-        total, lowest, stray, rewards, table.discount, allowed, table.terminal
-    )
-    return rows, rewards, size
-
-
-def expected_rewards(rewards: Array, weights: Any, total: Array) -> tuple[Array, Array]:
-    """The mean reward of each row, and the mean of its size."""
-    forbidden = rewards == -jnp.inf
-    barred = (forbidden & (weights != 0)).any(-1) | forbidden.all(-1)
-    terms = jnp.where(forbidden, 0, rewards) * jnp.where(jnp.isfinite(weights), weights, 0)
-    mean, size = (x / jnp.where(total > 0, total, 1) for x in row_sums(terms, jnp.abs(terms)))
-    return jnp.where(barred, -jnp.inf, mean), size
-
-
-def summarise(
-    total: Array,
-    lowest: Array,
-    stray: Array,
-    rewards: Array,
-    discount: Array,
-    allowed: Array | None,
-    terminal: Array | None,
-) -> tuple[checks.Rows, Array]:
-    """The rows as the checks see them, and the rewards as solvers do."""
-    open_ = rewards != -jnp.inf if allowed is None else allowed & (rewards != -jnp.inf)
-    ended = jnp.zeros((1, 1), bool) if terminal is None else terminal[:, None]
-    closed = ~open_.any(1, keepdims=True)
-    rows = checks.Rows(total, lowest, stray, rewards, discount, open_ & ~ended, closed & ~ended)
-    return rows, jnp.where(open_ | closed, jnp.where(ended, 0, rewards), -jnp.inf)
+    To `explain` a fault, the evidence instead. `rest` is the discount, `allowed` and `terminal`.
+    """
+    error = np.zeros((), rewards.dtype)
+    if weights is not None:
+        rewards, magnitude = checks.expected_rewards(rewards, weights, row_sums)
+        error = cancellation_error(rewards, magnitude, sum_depth(weights.shape[-1]))
+    rewards = rewards.reshape(-1, 1) if rewards.ndim < 2 else rewards
+    rewards = namespace(rewards).broadcast_to(rewards, shape)
+    evidence, rewards = checks.gather_evidence(rows, rewards, *rest)
+    valid = ~checks.faulty_rows(evidence).any()
+    return evidence if explain else (checks.marked(rewards, valid), error, valid)

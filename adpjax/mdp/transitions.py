@@ -1,13 +1,14 @@
 """A model from a list of transitions, the form in which environments and files hold one."""
 
-import jax
 import numpy as np
 from jax.typing import ArrayLike
 from scipy import sparse
 
+from adpjax.core.rounding import cancellation_error
 from adpjax.core.status import ModelError
-from adpjax.mdp.model import cancellation
-from adpjax.mdp.sparse import SparseMDP
+from adpjax.core.xla.placement import to_device
+from adpjax.mdp.checks import expected_rewards
+from adpjax.mdp.sparse import SparseMDP, sums_by_pair
 
 
 def from_transitions(
@@ -30,34 +31,25 @@ def from_transitions(
             f"run from 0 to {count - 1}."
         )
     rows = states * np.int64(shape[1]) + actions
-
-    def per_pair(terms: np.ndarray) -> np.ndarray:
-        return np.bincount(rows, terms, pairs)
-
-    with np.errstate(invalid="ignore", divide="ignore"):
-        total = per_pair(probabilities)
-        divisor = np.where(total > 0, total, 1).reshape(shape)
-        earned = probabilities * rewards
-        earned[(probabilities == 0) & (rewards == -np.inf)] = 0
-        mean = per_pair(earned).reshape(shape) / divisor
-        size = per_pair(np.abs(earned, out=earned)).reshape(shape) / divisor
-        listed = np.bincount(rows, minlength=pairs).reshape(shape) > 0
-        # Entries that are not probabilities stay in the matrix, where the model's checks see them.
-        ends = terminated & (probabilities >= 0) & (probabilities < np.inf)
-        if ends.any():
-            ending, onward = per_pair(probabilities * ends), per_pair(probabilities * ~ends)
+    sums = sums_by_pair(rows, shape)
+    mean, magnitude = expected_rewards(rewards, probabilities, sums)
+    listed = sums(None)[0] > 0
+    # Entries that are not probabilities stay in the matrix, where the model's checks see them.
+    ends = terminated & (probabilities >= 0) & (probabilities < np.inf)
+    if ends.any():
+        with np.errstate(invalid="ignore", divide="ignore"):
+            ending, onward = sums(probabilities * ends, probabilities * ~ends)
             # The model holds the probabilities given that the episode goes on. Where it never
             # does, any row will serve.
-            scale = np.where((ending > 0) & (onward > 0), total / onward, 1)
-            kept = ~ends | (onward == 0)[rows]
+            scale = np.where((ending > 0) & (onward > 0), (ending + onward) / onward, 1)
+            ending = np.where(ending > 0, ending / (ending + onward), 0)
+            kept = ~ends | (onward == 0).ravel()[rows]
             rows, next_states = rows[kept], next_states[kept]
-            probabilities = probabilities[kept] * scale[rows]
+            probabilities = probabilities[kept] * scale.ravel()[rows]
     index = np.int32 if pairs < 2**31 else np.int64
     places = rows.astype(index), next_states.astype(index, copy=False)
     matrix = sparse.csr_array((probabilities, places), (pairs, count))
     model = SparseMDP.from_scipy(matrix, mean, discount, listed, terminal)
-    model._set(reward_error=_cancellation(model.rewards, size, model.depth))
-    return model.with_ending(ending.reshape(shape) / divisor) if ends.any() else model
-
-
-_cancellation = jax.jit(cancellation, static_argnums=2)
+    error = cancellation_error(mean.astype(model.dtype), magnitude, model.profile.depth)
+    model._set(reward_error=to_device(error))
+    return model.with_ending(ending) if ends.any() else model

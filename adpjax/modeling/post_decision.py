@@ -12,8 +12,30 @@ from adpjax.modeling.space import Point, Space
 class PostDecisionProblem(Problem):
     """A step in two parts: `decide` applies the action, and `resolve` then applies chance.
 
-    Write those two instead of `outcomes`. Solvers take the expectation over chance once for each
-    post-decision state, however many states and actions lead there.
+    Write those two instead of `outcomes`. With (x, r) = decide(s, a), the Bellman equation splits:
+
+        V(s) = max_a r + W(x),    W(x) = E[reward + discount * V(next_state)] over resolve(x).
+
+    So solvers take the expectation once for each post-decision state x, however many states and
+    actions lead there. Fields and errors are as for `Problem`.
+
+    Example:
+        >>> class Shop(adp.PostDecisionProblem):
+        ...     states = property(lambda self: adp.Space(stock=range(5)))
+        ...     actions = property(lambda self: adp.Space(order=range(3)))
+        ...
+        ...     def decide(self, state, action):
+        ...         stock = jnp.minimum(state.stock + action.order, 4)
+        ...         return self.states(stock=stock), -action.order
+        ...
+        ...     def resolve(self, post):
+        ...         sold = jnp.minimum(post.stock, jnp.arange(2))
+        ...         return adp.Outcome(self.states(stock=post.stock - sold), 2 * sold, [0.5, 0.5])
+        >>> Shop(discount=0.9).post_states
+        Space(stock=range(0, 5))
+
+    References:
+        Powell (2011), Approximate Dynamic Programming, 2nd edition, chapter 4.
     """
 
     @property
@@ -36,9 +58,23 @@ class PostDecisionProblem(Problem):
 
 
 class ShockProblem(PostDecisionProblem):
-    """A problem whose last state axis is a Markov shock that no action affects.
+    """A problem whose last state axis is a Markov shock z that no action affects.
 
-    Write `shock_transitions` and `decide`, which returns the next state with the shock unchanged.
+    Write `shock_transitions`, Q, and `decide`, which returns the next state (x', z) with the shock
+    unchanged, and the reward r. Fields and errors are as for `Problem`. The Bellman equation is
+
+        V(x, z) = max_a r + discount * sum_z' Q[z, z'] V(x', z').
+
+    Example:
+        >>> class Plant(adp.ShockProblem):
+        ...     states = property(lambda self: adp.Space(on=range(2), price=[1.0, 3.0]))
+        ...     actions = property(lambda self: adp.Space(on=range(2)))
+        ...     shock_transitions = property(lambda self: np.array([[0.9, 0.1], [0.2, 0.8]]))
+        ...
+        ...     def decide(self, state, action):
+        ...         return state._replace(on=action.on), state.on * (state.price - 2)
+        >>> Plant(discount=0.9).shock_space
+        Space(price=grid of 2)
     """
 
     @property

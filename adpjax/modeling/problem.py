@@ -16,7 +16,22 @@ State = Any
 
 
 class Outcome(NamedTuple):
-    """What an action leads to. Nothing is earned after an outcome that is `terminated`."""
+    """What an action leads to: one sampled outcome, or all K of them along a leading axis.
+
+    A field that is the same for all outcomes may leave that axis out.
+
+    Args:
+        next_state: A state whose fields are [K, ...].
+        reward: [K].
+        probability: [K], summing to 1.
+        terminated: [K] flags. Nothing is earned after an outcome that is terminated.
+
+    Example:
+        >>> states = adp.Space(stock=range(3))
+        >>> sale = adp.Outcome(states(stock=np.array([1, 2])), np.array([5, 0]), [0.3, 0.7])
+        >>> sale.terminated
+        False
+    """
 
     next_state: State
     reward: Any
@@ -27,8 +42,34 @@ class Outcome(NamedTuple):
 class Problem(Pytree):
     """A decision problem. Subclass it, declare its parameters as fields and write its rules.
 
+    Its optimal values solve the Bellman equation, over the allowed actions and their outcomes:
+
+        V(s) = max_a E[reward + discount * (1 - terminated) * V(next_state)].
+
     Every problem needs `actions` and one of `outcomes` and `sample`. Exact solvers need `states`
     and `outcomes`. Each rule handles one state and one action; the library does the batching.
+    Fields are given by keyword. Those annotated `int`, `bool` or `str` are static, and the others
+    are traced, so that `jax.vmap` and `jax.grad` reach them.
+
+    Args:
+        discount: A number in [0, 1].
+
+    Raises:
+        ModelError: From a rule that a solver needs and the subclass does not define.
+
+    Example:
+        >>> class Machine(adp.Problem):
+        ...     repair_cost: float = 3.0
+        ...     states = property(lambda self: adp.Space(wear=range(3)))
+        ...     actions = property(lambda self: adp.Space(repair=range(2)))
+        ...
+        ...     def outcomes(self, state, action):
+        ...         wear = jnp.where(action.repair, 0, state.wear)
+        ...         later = self.states(wear=jnp.minimum(wear + jnp.arange(2), 2))
+        ...         cost = wear + self.repair_cost * action.repair
+        ...         return adp.Outcome(later, -cost, jnp.array([0.7, 0.3]))
+        >>> Machine(discount=0.9)
+        Machine(discount=0.9, repair_cost=3.0)
     """
 
     discount: ArrayLike

@@ -1,16 +1,19 @@
 """Simulating a problem under a policy."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from adpjax.core.status import ModelError
+from adpjax.core.tracing import is_concrete
+from adpjax.core.xla.programs import compiled
 from adpjax.modeling.problem import Problem, State
 from adpjax.modeling.table_problem import TableProblem, as_problem
 
@@ -45,7 +48,7 @@ class Returns(NamedTuple):
 
 
 class Stream(NamedTuple):
-    """Where a simulation stands: a state, and the steps taken since its episode began."""
+    """The state of a running simulation, and the steps taken since its episode began."""
 
     state: State
     time: Array
@@ -61,14 +64,34 @@ def rollout(
     exploration: ArrayLike = 0.0,
     time_limit: int | None = None,
 ) -> Step:
-    """Simulate `steps` steps, along a leading axis, starting a new episode whenever one ends.
+    """Simulate one trajectory, starting a new episode whenever one ends.
 
-    With probability `exploration` a random allowed action replaces the policy's. Episodes are cut
-    off at `time_limit`, which defaults as in `rollout_returns`.
+    Args:
+        key: A JAX random key.
+        problem: A `Problem`, or a table.
+        policy: A fit; a function `(key, state) -> action number`; [S] action numbers; [S, A]
+            probabilities; or None, which is uniform on the allowed actions.
+        steps: The number of steps, T.
+        start: The first state. By default, and in later episodes, it is from `problem.initial`.
+        exploration: The probability that a random allowed action replaces the policy's.
+        time_limit: The steps after which an episode is truncated. See `rollout_returns`.
+
+    Returns:
+        A `Step` whose fields are [T, ...]: `state`, `action`, `reward`, `next_state`, `terminated`
+        and `truncated`. The reward of an action that is not allowed is NaN.
+
+    Raises:
+        ModelError: If a policy array has the wrong shape, or a fit holds many runs.
+        TypeError: If `problem` is neither a `Problem` nor a table.
+
+    Example:
+        >>> forest, wait = adp.problems.forest(fire=0.0), np.zeros(3, int)
+        >>> adp.rollout(jax.random.key(0), forest, wait, steps=4, start=0).state.tolist()
+        [0, 1, 2, 2]
     """
     problem = as_problem(problem)
     rule = as_rule(policy, problem)
-    return _rollout(key, problem, rule, start, exploration, time_limit, steps)
+    return _rollout(key, problem, rule, start, exploration, time_limit, steps=steps)
 
 
 def rollout_returns(
@@ -80,23 +103,42 @@ def rollout_returns(
     starts: State = None,
     time_limit: int | None = None,
 ) -> Returns:
-    """Play `episodes` episodes, or one from each of a batch of `starts`.
+    """Play episodes, whose discounted returns, sum_t discount^t r_t, estimate a policy's value.
 
-    `time_limit` defaults to the problem's. Where it has none, episodes stop once the discount has
-    fallen below 1e-4, or after 10,000 steps. An episode in which the policy picks an action that
-    is not allowed returns NaN.
+    Args:
+        key: A JAX random key.
+        problem: A `Problem`, or a table.
+        policy: A fit; a function `(key, state) -> action number`; [S] action numbers; [S, A]
+            probabilities; or None, which is uniform on the allowed actions.
+        episodes: The number of episodes, N, which start from `problem.initial`.
+        starts: N states along a leading axis, to play one episode from each instead.
+        time_limit: The steps after which an episode is truncated. The default is the problem's.
+            Where it has none, episodes stop once discount^t is below 1e-4, or after 10,000 steps.
+
+    Returns:
+        `Returns`, with `total`, `discounted` and `length`, each [N]. An episode in which the policy
+        picks an action that is not allowed returns NaN.
+
+    Raises:
+        ModelError: If a policy array has the wrong shape, or a fit holds many runs.
+        TypeError: If `problem` is neither a `Problem` nor a table.
+
+    Example:
+        >>> forest, wait = adp.problems.forest(fire=0.0), np.zeros(3, int)
+        >>> key, starts = jax.random.key(0), np.arange(3)
+        >>> adp.rollout_returns(key, forest, wait, starts=starts, time_limit=3).total.tolist()
+        [4.0, 8.0, 12.0]
     """
     problem = as_problem(problem)
     if starts is not None:
         episodes = len(jax.tree.leaves(starts)[0])
-    return _returns(key, problem, as_rule(policy, problem), starts, time_limit, episodes)
+    return _returns(key, problem, as_rule(policy, problem), starts, time_limit, episodes=episodes)
 
 
 def allowed_actions(problem: Problem, state: State) -> Array:
     """Which actions the state allows, as [A] booleans."""
-    return jax.vmap(lambda a: jnp.asarray(problem.allowed(state, a), bool))(
-        problem.actions.points()
-    )
+    actions = problem.actions.points()
+    return jax.vmap(lambda action: jnp.asarray(problem.allowed(state, action), bool))(actions)
 
 
 def as_rule(policy: Policy, problem: Problem) -> Rule:
@@ -112,10 +154,10 @@ def as_rule(policy: Policy, problem: Problem) -> Rule:
     if callable(policy):
         return Partial(_call, policy if isinstance(policy, Partial) else Partial(policy))
     if isinstance(problem, TableProblem):
-        states = problem.table.num_states
+        shape = problem.table.shape
     else:
-        states = problem.finite().states.size
-    table, shape = jnp.asarray(policy), (states, problem.actions.size)
+        shape = problem.finite().states.size, problem.actions.size
+    table = jax.device_put(np.array(policy)) if is_concrete(policy) else jnp.asarray(policy)
     if table.shape not in (shape, shape[:1]):
         raise ModelError(f"A policy array needs shape {shape[:1]} or {shape}, not {table.shape}.")
     return Partial(_look_up, table)
@@ -139,46 +181,38 @@ def simulate(
     time_limit: ArrayLike | None = None,
 ) -> tuple[Stream, Step]:
     """Carry a stream forward, restarting it from `problem.initial` whenever an episode ends."""
+    chex.assert_shape(stream.time, ())  # A batch of streams needs `vmap`.
     limit = _episode_limit(problem, time_limit)
 
     def advance(stream: Stream, key: Array) -> tuple[Stream, Step]:
-        choose, explore, wander, move, restart = jax.random.split(key, 5)
+        choose, explore, uniform, move, restart = jax.random.split(key, 5)
         action = jnp.where(
             jax.random.uniform(explore) < exploration,
-            _random_action(wander, problem, stream.state),
+            _random_action(uniform, problem, stream.state),
             rule(choose, problem, stream.state),
         )
         step = _take(move, problem, stream, action, limit)
         ended = step.terminated | step.truncated
         onward = Stream(step.next_state, stream.time + 1)
-        return _select(ended, begin(restart, problem), onward), step
+        fresh = begin(restart, problem)
+        stream = jax.tree.map(lambda x, y: jnp.where(ended, x, y).astype(y.dtype), fresh, onward)
+        return stream, step
 
     return jax.lax.scan(advance, stream, jax.random.split(key, steps))
 
 
-@partial(jax.jit, static_argnames="steps")
+@compiled
 def _rollout(
-    key: Array,
-    problem: Problem,
-    rule: Rule,
-    start: State,
-    exploration: ArrayLike,
-    time_limit: ArrayLike | None,
-    steps: int,
+    key: Array, problem: Problem, rule: Rule, start: State, exploration: Any, limit: Any, steps: int
 ) -> Step:
     first, rest = jax.random.split(key)
     stream = begin(first, problem, start)
-    return simulate(rest, problem, rule, stream, steps, exploration, time_limit)[1]
+    return simulate(rest, problem, rule, stream, steps, exploration, limit)[1]
 
 
-@partial(jax.jit, static_argnames="episodes")
+@compiled
 def _returns(
-    key: Array,
-    problem: Problem,
-    rule: Rule,
-    starts: State,
-    time_limit: ArrayLike | None,
-    episodes: int,
+    key: Array, problem: Problem, rule: Rule, starts: State, time_limit: Any, episodes: int
 ) -> Returns:
     limit = _episode_limit(problem, time_limit)
     Carry = tuple[Stream, Array, Array, Array]
@@ -190,12 +224,9 @@ def _returns(
             stream, total, discounted, _ = carry
             choose, move = jax.random.split(jax.random.fold_in(rest, stream.time))
             step = _take(move, problem, stream, rule(choose, problem, stream.state), limit)
-            return (
-                Stream(step.next_state, stream.time + 1),
-                total + step.reward,
-                discounted + jnp.asarray(problem.discount, float) ** stream.time * step.reward,
-                ~(step.terminated | step.truncated),
-            )
+            discounted += jnp.asarray(problem.discount, float) ** stream.time * step.reward
+            going = ~(step.terminated | step.truncated)
+            return Stream(step.next_state, stream.time + 1), total + step.reward, discounted, going
 
         carry = begin(first, problem, start), jnp.zeros(()), jnp.zeros(()), jnp.array(True)
         stream, total, discounted, _ = jax.lax.while_loop(lambda carry: carry[-1], advance, carry)
@@ -226,10 +257,6 @@ def _episode_limit(problem: Problem, time_limit: ArrayLike | None) -> ArrayLike:
         return problem.time_limit
     decay = jnp.abs(jnp.log(jnp.asarray(problem.discount, float)))
     return jnp.fmin(-jnp.log(_NEGLIGIBLE_WEIGHT) / decay, _LONGEST_EPISODE)
-
-
-def _select(condition: Array, chosen: Stream, otherwise: Stream) -> Stream:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y).astype(y.dtype), chosen, otherwise)
 
 
 def _random_action(key: Array, problem: Problem, state: State) -> Array:

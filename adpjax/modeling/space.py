@@ -15,7 +15,9 @@ from jax.typing import ArrayLike
 from adpjax.core.arguments import as_array
 from adpjax.core.pytree import Pytree, static
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete
+from adpjax.core.tracing import is_concrete, is_traced
+from adpjax.core.xla.placement import to_device
+from adpjax.core.xla.programs import compiled
 
 Point = Any
 """A named tuple with one field for each name of a `Space`."""
@@ -27,9 +29,16 @@ class Space(Pytree):
     An axis is a `range` of integers, or a grid: an increasing array of real numbers, between which
     values are interpolated. A list of ranges makes a field that is a vector of integers.
 
-    >>> space = Space(stock=range(3), price=[1.0, 2.0])
-    >>> space.size, int(space.index(stock=2, price=1.0)), int(space.point(5).stock)
-    (6, 4, 2)
+    Args:
+        axes: For each name, its axis.
+
+    Raises:
+        ModelError: An axis is empty, or a grid is not strictly increasing.
+
+    Example:
+        >>> space = adp.Space(stock=range(3), price=[1.0, 2.0])
+        >>> space.size, int(space.index(stock=2, price=1.0)), int(space.point(5).stock)
+        (6, 4, 2)
     """
 
     grids: dict[str, Array]
@@ -68,7 +77,7 @@ class Space(Pytree):
         fields = {name: np.zeros(0, np.int32) for name, axis in self.layout if axis == ()} | fields
         if fields.keys() != set(self.names):
             raise ModelError(f"A point of {self} needs exactly {self.names}, not {tuple(fields)}.")
-        return _point_type(self.names)(**{name: jnp.asarray(x) for name, x in fields.items()})
+        return _point_type(self.names)(**{name: _as_array(x) for name, x in fields.items()})
 
     def only(self, names: tuple[str, ...]) -> "Space":
         """The space of some of the axes."""
@@ -83,7 +92,9 @@ class Space(Pytree):
 
     def point(self, index: ArrayLike) -> Point:
         """The point with this number. An array of numbers gives a point of arrays."""
-        index = jnp.asarray(index)
+        return _point(self, _as_array(index))
+
+    def _point(self, index: Array) -> Point:
         stride, coordinates = self.size, []
         for axis in self._axes():
             stride //= len(axis)
@@ -91,22 +102,23 @@ class Space(Pytree):
                 jax.lax.div(index, index.dtype.type(stride)), index.dtype.type(len(axis))
             )
             is_range = isinstance(axis, range)
-            coordinates.append(axis.start + axis.step * position if is_range else axis[position])
+            coordinates.append(
+                axis.start + axis.step * position if is_range else jnp.asarray(axis)[position]
+            )
         return self._assemble(coordinates, index.shape)
 
     def points(self) -> Point:
         """Every point, as one point of arrays."""
-        return self.point(jnp.arange(self.size, dtype=jnp.int32))
+        return self.point((jnp if is_traced() else np).arange(self.size, dtype=np.int32))
 
     def index(self, **fields: ArrayLike) -> Array:
         """The number of the nearest point. Arrays of fields give an array of numbers."""
-        indices, weights, _ = self._checked_location(fields)
-        return jnp.take_along_axis(indices, weights.argmax(-1)[..., None], -1)[..., 0]
+        return self._checked(*_nearest(self, point := self(**fields)), point)
 
     def interpolate(self, table: ArrayLike, **fields: ArrayLike) -> Array:
         """Read a table whose last axis runs over the points, multilinearly between grid points."""
-        indices, weights, inside = self._checked_location(fields)
-        return jnp.where(inside, (weights * jnp.asarray(table)[..., indices]).sum(-1), jnp.nan)
+        point = self(**fields)
+        return self._checked(*_interpolated(self, point, _as_array(table)), point)
 
     def reshape(self, table: ArrayLike) -> Array:
         """Give a table with one entry for each point an array axis for each axis of the space."""
@@ -136,11 +148,10 @@ class Space(Pytree):
             inside &= place.inside
         return Location(indices, jnp.broadcast_to(weights, indices.shape), inside)
 
-    def _checked_location(self, fields: dict[str, ArrayLike]) -> "Location":
-        location = _locate(self, self(**fields))
-        if is_concrete(location.inside) and not location.inside.all():
-            raise ModelError(f"{describe(self(**fields))} is not in {self}.")
-        return location
+    def _checked(self, result: Array, inside: Array, point: Point) -> Array:
+        if is_concrete(inside) and not np.asarray(inside).all():
+            raise ModelError(f"{describe(point)} is not in {self}.")
+        return result
 
     def _coordinates_of(self, point: Point) -> Iterator[Array]:
         for (name, axis), field in zip(self.layout, map(jnp.asarray, point), strict=True):
@@ -188,7 +199,26 @@ class Location(NamedTuple):
     inside: Array
 
 
-_locate = jax.jit(Space.locate)
+_point = compiled(Space._point)
+
+
+@compiled
+def _nearest(space: Space, point: Point) -> tuple[Array, Array]:
+    indices, weights, inside = space.locate(point)
+    return jnp.take_along_axis(indices, weights.argmax(-1)[..., None], -1)[..., 0], inside
+
+
+@compiled
+def _interpolated(space: Space, point: Point, table: Array) -> tuple[Array, Array]:
+    indices, weights, inside = space.locate(point)
+    return jnp.where(inside, (weights * table[..., indices]).sum(-1), jnp.nan), inside
+
+
+def _as_array(value: Any) -> Array:
+    """`jnp.asarray`, which in a plain call would compile a program for each shape."""
+    if isinstance(value, Array) or is_traced(value):
+        return jnp.asarray(value)
+    return to_device(np.asarray(value))
 
 
 def describe(point: Point) -> str:
@@ -241,4 +271,4 @@ def _checked_grid(name: str, points: ArrayLike) -> Array:
         sound = bool(np.isfinite(known := np.asarray(grid)).all() and (np.diff(known) > 0).all())
     if not sound:
         raise ModelError(f"Axis {name!r} must be a range or a strictly increasing list of numbers.")
-    return jax.device_put(grid)
+    return _as_array(grid)

@@ -1,19 +1,28 @@
 """A table as a `Problem`, so that it can be sampled, simulated and fitted."""
 
+from typing import Any, Protocol
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from adpjax.core.status import ModelError
-from adpjax.mdp.table import Table
+from adpjax.core.tracing import to_host
 from adpjax.modeling.problem import Outcome, Problem
 from adpjax.modeling.space import Point, Space
+
+
+class TableLike(Protocol):
+    """A model whose rows are stored, with the other fields of `adpjax.DenseMDP`."""
+
+    def row(self, state: Any, action: Any) -> tuple[Array, Array]: ...
 
 
 class TableProblem(Problem):
     """States are their numbers. Rewards are the table's expected rewards."""
 
-    table: Table
+    table: Any
+    """A `TableLike`."""
     features: Array | None = None
     """What a network sees of each state, [S, ...]. By default, a one-hot vector."""
     starts: Array | None = None
@@ -35,17 +44,11 @@ class TableProblem(Problem):
         onward = jnp.where(own_discount < self.discount, own_discount / self.discount, 1)
         onward *= 1 if table.ending is None else 1 - table.ending[row]
         onward *= self.allowed(state, action) & (table.terminal is None or ~table.terminal[state])
-        ends = (
-            jnp.zeros(len(successors), bool)
-            if table.terminal is None
-            else table.terminal[successors]
-        )
-        return Outcome(
-            next_state=jnp.append(successors, state),
-            reward=jnp.where(self.allowed(state, action), table.rewards[row], 0),
-            probability=jnp.append(onward * probabilities, 1 - onward),
-            terminated=jnp.append(ends, True),
-        )
+        ends = jnp.zeros_like(successors, bool)
+        ends = ends if table.terminal is None else table.terminal[successors]
+        reward = jnp.where(self.allowed(state, action), table.rewards[row], 0)
+        chances = jnp.append(onward * probabilities, 1 - onward)
+        return Outcome(jnp.append(successors, state), reward, chances, jnp.append(ends, True))
 
     def sample_state(self, key: Array) -> Array:
         return jax.random.randint(key, (), 0, self.table.num_states, jnp.int32)
@@ -63,15 +66,35 @@ class TableProblem(Problem):
 
 
 def as_problem(
-    source: Problem | Table, features: Array | None = None, starts: Array | None = None
+    source: Problem | TableLike, features: Array | None = None, starts: Array | None = None
 ) -> Problem:
-    """A problem as it is, or a table as a `TableProblem`."""
+    """A table as a `Problem`, so that it can be sampled, simulated and fitted.
+
+    Its states are the table's state numbers, and its rewards are the table's expected rewards.
+
+    Args:
+        source: A model whose rows are stored. A `Problem` is returned as it is.
+        features: [S, ...], what a network sees of each state. By default, a one-hot vector.
+        starts: [S], the initial distribution. By default it is uniform on non-terminal states.
+
+    Returns:
+        A `Problem`.
+
+    Raises:
+        TypeError: If `source` is neither a `Problem` nor a table.
+        ModelError: If `features` or `starts` does not have S rows.
+
+    Example:
+        >>> adp.as_problem(adp.problems.forest(), starts=np.array([1.0, 0, 0])).actions
+        Space(action=range(0, 2))
+    """
     if isinstance(source, Problem):
         return source
-    if not isinstance(source, Table):
+    table: Any = source
+    if not callable(getattr(table, "row", None)):
         raise TypeError(f"Expected a Problem or a table, not {type(source).__name__}.")
     for name, field in {"features": features, "starts": starts}.items():
-        if field is not None and len(field) != source.num_states:
-            raise ModelError(f"`{name}` has {len(field)} rows for {source.num_states} states.")
-    discount = source.discount.max()
-    return TableProblem(table=source, discount=discount, features=features, starts=starts)
+        if field is not None and len(field) != table.num_states:
+            raise ModelError(f"`{name}` has {len(field)} rows for {table.num_states} states.")
+    discount = jax.device_put(to_host(table.discount).max())
+    return TableProblem(table=table, discount=discount, features=features, starts=starts)

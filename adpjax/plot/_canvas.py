@@ -31,7 +31,19 @@ def picture_format(path: str | os.PathLike[str]) -> str:
 
 
 def save(path: str | os.PathLike[str], ax: Axes) -> None:
-    """Write the figure that holds these axes. A failure leaves an existing file whole."""
+    """Write the figure that holds these axes. A failure leaves an existing file whole.
+
+    Args:
+        path: Its extension gives the format, such as .png, .svg or .pdf.
+        ax: Any axes of the figure.
+
+    Raises:
+        ValueError: If Matplotlib has no such format.
+        OSError: If the file cannot be written.
+
+    Example:
+        >>> adp.plot.save("values.svg", adp.plot.values([1.0, 4.0, 9.0]))
+    """
     kind, figure = picture_format(path), ax.figure.figure
     with replacing(path) as file:
         figure.savefig(file, format=kind, dpi=150, bbox_inches="tight")

@@ -15,11 +15,24 @@ _LABELS = {"residual": "Bellman residual", "work": "work, in backups"}
 def convergence(
     solutions: Any, ax: Axes | None = None, *, measure: str = "error_bound", by: str = "iteration"
 ) -> Axes:
-    """Draw the history of a solve with `history=True`, or of a dict of them by label.
+    """Draw how solves converge, on a logarithmic scale unless the measure is a count.
 
     Args:
+        solutions: A solution from `history=True`, many from `jax.vmap`, or a dict of them by label.
+        ax: Matplotlib axes. By default, those of a new figure.
         measure: A field of `History`.
         by: "iteration", or "work", which compares methods whose iterations differ in cost.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If a solution has no history, or `measure` or `by` is unknown.
+
+    Example:
+        >>> solution = adp.solve(adp.problems.forest(), history=True)
+        >>> adp.plot.convergence(solution, by="work").get_ylabel()
+        'error bound'
     """
     if by not in ("iteration", "work"):
         raise ValueError(f"`by` must be 'iteration' or 'work', not {by!r}.")
@@ -43,10 +56,23 @@ def learning(fits: Any, ax: Axes | None = None, *, measure: str | None = None) -
     Args:
         fits: A fit, many from `jax.vmap`, or a dict of either by label. The legend counts the runs
             that failed, which are left out.
+        ax: Matplotlib axes. By default, those of a new figure.
         measure: A field of the fits' history. The default is the return if it was tracked, and
             otherwise the Bellman residual.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If `measure` is unknown, or was not recorded.
+
+    Example:
+        >>> forest, network = adp.problems.forest(discount=0.5), adp.fitted.Linear()
+        >>> fit = adp.fitted_value_iteration(jax.random.key(0), forest, network=network, rounds=20)
+        >>> adp.plot.learning(fit).get_ylabel()
+        'Bellman residual'
     """
-    from adpjax.fitted.seeds import summarize
+    from adpjax.fitted import summarize
 
     groups = {label: getattr(fit, "fit", fit) for label, fit in _labelled(fits).items()}
     if measure is None:

@@ -23,8 +23,21 @@ def grid(solution: Any, world: Any, ax: Axes | None = None, *, moves: ArrayLike 
     """Colour each cell by its value, and point an arrow along its action.
 
     Args:
+        solution: With [S] `values` and an [S] `policy`.
         world: A `GridWorld`, or the (rows, columns) of any grid whose states go row by row.
-        moves: Each action's change of row and column. The default is up, right, down and left.
+        ax: Matplotlib axes. By default, those of a new figure.
+        moves: [A, 2], each action's change of row and column. By default: up, right, down, left.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If the values do not fill the grid, or an action has no move.
+
+    Example:
+        >>> solution = adp.solve(adp.problems.forest())
+        >>> adp.plot.grid(solution, (1, 3), moves=[(0, 1), (0, -1)]).get_xlabel()
+        'column'
     """
     values, policy, moves = np.array(solution.values), np.asarray(solution.policy), np.array(moves)
     shape = tuple(getattr(world, "grid_shape", world))

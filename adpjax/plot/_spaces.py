@@ -17,7 +17,7 @@ _MOST_MARKS = 40
 
 
 class _Quantity(NamedTuple):
-    """One number for each state. With `names`, the numbers are places in them."""
+    """One number for each state. With `names`, the numbers are indices into them."""
 
     label: str
     numbers: np.ndarray
@@ -31,11 +31,23 @@ def values(
     """Draw values as a line over one axis of the states, or as colours over two.
 
     Args:
-        solution: A solution, or one value for each state.
+        solution: A solution, or [S] values.
         model: What names the states, if the solution does not: a `Space`, a `Problem`, or a model
             read from a table.
+        ax: Matplotlib axes. By default, those of a new figure.
         at: Where to hold some axes, such as `{"price": 2.0}`. The first two others are drawn, and
             any further ones are held at their first point.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If there is not one value for each state, or `at` is outside the space.
+
+    Example:
+        >>> states = adp.Space(stock=range(3), price=[1.0, 2.0])
+        >>> adp.plot.values(np.arange(6), states, at={"price": 2.0}).get_title()
+        'price = 2'
     """
     numbers = np.asarray(getattr(solution, "values", solution), float)
     costs = getattr(model, "minimize", False)
@@ -51,11 +63,23 @@ def policy(
     at: Mapping[str, Any] | None = None,
     action: str | None = None,
 ) -> Axes:
-    """Draw a solution's policy, or one action number for each state. See `values`.
+    """Draw a policy as a line over one axis of the states, or as colours over two.
 
     Args:
+        solution: A solution, or [S] action numbers.
+        model, ax, at: As for `values`.
         action: Which axis of the actions to show. The default is the first. A `Problem` solved
             at a temperature shows its mean, which for a choice of 0 or 1 is the chance of 1.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: If there is not one action for each state, or `at` or `action` is unknown.
+
+    Example:
+        >>> adp.plot.policy([0, 0, 1], adp.problems.BusEngine(bins=3)).get_ylabel()
+        'action: replace'
     """
     chosen = np.asarray(getattr(solution, "policy", solution))
     label, names = "action", None
@@ -105,11 +129,10 @@ def _draw(quantity: _Quantity, solution: Any, model: Any, ax: Axes | None, at: A
     points = {"state": np.arange(getattr(model, "num_states", quantity.numbers.size))}
     if space is not None:
         points = space.coordinates()
+    elif hasattr(model, "names") and (numbers := _as_numbers(model.names.states)) is not None:
+        points = {"state": numbers}
     elif hasattr(model, "names"):
-        numbers = _as_numbers(model.names.states)
-        points, state_names = (
-            (points, model.names.states) if numbers is None else ({"state": numbers}, None)
-        )
+        state_names = model.names.states
     shape = [len(axis) for axis in points.values()]
     if quantity.numbers.shape != (np.prod(shape),):
         raise ValueError(
@@ -152,13 +175,9 @@ def _section(
 
 def _line(ax: Axes, quantity: _Quantity, x: np.ndarray, state_names: Any) -> None:
     few, ordered = len(x) <= _MOST_MARKS, state_names is None
-    ax.plot(
-        x,
-        quantity.numbers,
-        marker="o" if few else "" if ordered else ".",
-        linestyle="-" if ordered else "",
-        drawstyle="steps-mid" if quantity.stepped else "default",
-    )
+    marker = "o" if few else "" if ordered else "."
+    steps = "steps-mid" if quantity.stepped else "default"
+    ax.plot(x, quantity.numbers, marker=marker, linestyle="-" if ordered else "", drawstyle=steps)
     ax.set_ylabel(literal(quantity.label))
     if quantity.names is not None:
         _name_ticks(ax.yaxis, quantity.names)

@@ -1,4 +1,4 @@
-"""Ready-made problems, one to a file."""
+"""Ready-made problems."""
 
 import lazy_loader
 

@@ -6,8 +6,8 @@ from ._gambler import gambler as gambler
 from ._garnet import garnet as garnet
 from ._gridworld import GridWorld as GridWorld
 from ._gridworld import gridworld as gridworld
+from ._gridworld import maze as maze
 from ._icu_sepsis import icu_sepsis as icu_sepsis
-from ._maze import maze as maze
 from ._perishable_inventory import PerishableInventory as PerishableInventory
 from ._replacement import Replacement as Replacement
 from ._savings import Savings as Savings

@@ -8,10 +8,24 @@ from adpjax.modeling.space import Point, Space
 
 
 class BusEngine(Problem):
-    """Maintenance costs rise with mileage, and a new engine starts again from none.
+    """When to replace a bus engine, whose maintenance costs rise with its mileage x.
 
-    Solve it with `temperature=1`, which stands for the costs that only the mechanic sees. The
-    defaults are Rust's estimates for his fourth group of buses.
+    Keeping it costs 0.001 * maintenance_cost * x. Replacing it costs `replacement_cost`, and the
+    month goes on from x = 0. Solve it with `temperature=1`, which stands for extreme-value cost
+    shocks that only the mechanic sees. The defaults are Rust's estimates for his fourth group.
+
+    Args:
+        bins: The number of mileage bins, which are the states.
+        replacement_cost, maintenance_cost: As above.
+        wear: The odds that mileage rises by 0, 1, 2... bins in a month.
+        discount: In [0, 1].
+
+    Example:
+        >>> adp.problems.BusEngine(bins=10).states
+        Space(mileage=range(0, 10))
+
+    References:
+        Rust (1987), Optimal replacement of GMC bus engines: An empirical model of Harold Zurcher.
     """
 
     bins: int = 90

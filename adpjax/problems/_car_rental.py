@@ -1,13 +1,13 @@
 """Jack's car rental, from Sutton and Barto."""
 
-import jax.numpy as jnp
+from typing import Any
+
 import numpy as np
-from jax import Array
-from jax.scipy.stats import poisson
 from jax.typing import ArrayLike
 
-from adpjax.core.xla.kernels import contract
+from adpjax.core.tracing import namespace, to_host
 from adpjax.mdp.dense import DenseMDP
+from adpjax.problems._poisson import poisson
 
 
 def car_rental(
@@ -22,8 +22,32 @@ def car_rental(
     """Move cars overnight between two lots, where requests and returns are Poisson.
 
     The state is first * (capacity + 1) + second. Action `a` moves `a - most_moved` cars from the
-    first lot to the second. Cars beyond a lot's capacity vanish.
+    first lot to the second. A lot with n cars then rents min(n, requests) of them, and ends the day
+    with min(n - rented + returns, capacity).
+
+    Args:
+        capacity: The most cars in a lot. Any more vanish.
+        most_moved: The most cars that can be moved in a night.
+        requests: The mean number of requests in a day, at each lot.
+        returns: The mean number of returns in a day, at each lot.
+        rent: The reward for each car that is rented.
+        moving_cost: The cost of each car that is moved.
+        discount: In [0, 1].
+
+    Returns:
+        A `DenseMDP` with `(capacity + 1) ** 2` states and `2 * most_moved + 1` actions.
+
+    Raises:
+        ModelError: If a mean is negative, or `discount` is outside [0, 1].
+
+    Example:
+        >>> adp.problems.car_rental(capacity=4, most_moved=2).shape
+        (25, 5)
+
+    References:
+        Sutton and Barto (2018), Reinforcement Learning: An Introduction, 2nd edition, Example 4.2.
     """
+    requests, returns, rent, moving_cost = to_host((requests, returns, rent, moving_cost))
     first, second = np.divmod(np.arange((capacity + 1) ** 2)[:, None], capacity + 1)
     moved = np.arange(-most_moved, most_moved + 1)
     mornings = np.clip([first - moved, second + moved], 0, capacity)
@@ -39,12 +63,13 @@ def car_rental(
     )
 
 
-def _day(capacity: int, requests: ArrayLike, returns: ArrayLike) -> tuple[Array, Array]:
+def _day(capacity: int, requests: Any, returns: Any) -> tuple[Any, Any]:
     """For each number of cars in the morning, the chances of each at night, and the mean rented."""
-    cars = jnp.arange(capacity + 1)
-    left = poisson.pmf(cars[:, None] - cars, requests)
-    left = left.at[:, 0].set(1 - left[:, 1:].sum(1))
-    refilled = poisson.pmf(cars - cars[:, None], returns)
-    refilled = refilled.at[:, -1].set(1 - refilled[:, :-1].sum(1))
-    left, refilled = jnp.maximum(left, 0), jnp.maximum(refilled, 0)
-    return contract("ij,jk->ik", left, refilled), cars - (left * cars).sum(1)
+    xp, cars = namespace(requests, returns), np.arange(capacity + 1)
+    change = abs(cars[:, None] - cars)
+    left = xp.tril(poisson(requests, len(cars))[change])[:, 1:]
+    refilled = xp.triu(poisson(returns, len(cars))[change])[:, :-1]
+    # The tails of the distributions empty the lot, or fill it.
+    left = xp.column_stack([xp.maximum(1 - left.sum(1), 0), left])
+    refilled = xp.column_stack([refilled, xp.maximum(1 - refilled.sum(1), 0)])
+    return (left[:, :, None] * refilled).sum(1), cars - (left * cars).sum(1)

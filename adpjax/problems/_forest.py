@@ -1,11 +1,10 @@
 """When to cut a forest that may burn."""
 
-import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
+from adpjax.core.tracing import namespace, to_host
 from adpjax.mdp.sparse import SparseMDP
-
-WAIT, CUT = 0, 1
 
 
 def forest(
@@ -15,14 +14,33 @@ def forest(
     timber_reward: ArrayLike = 2.0,
     discount: ArrayLike = 0.9,
 ) -> SparseMDP:
-    """The state is the forest's age. Waiting (action 0) ages it; a fire or a cut (1) resets it.
+    """When to cut a forest. The state is its age.
 
-    At the oldest age, waiting pays `wildlife_reward` and cutting `timber_reward`. Otherwise
-    waiting pays nothing, and cutting pays 1 at any age but 0.
+    Waiting (action 0) moves from age s to min(s + 1, S - 1), or to 0 after a fire, and pays nothing
+    before the oldest age. Cutting (action 1) moves to 0, and pays 1 at the ages in between.
+
+    Args:
+        ages: The number of states, S.
+        fire: The probability of a fire in a period of waiting.
+        wildlife_reward: The reward for waiting at the oldest age.
+        timber_reward: The reward for cutting at the oldest age.
+        discount: In [0, 1].
+
+    Returns:
+        A `SparseMDP` with 2 actions. Every argument but `ages` may be traced.
+
+    Raises:
+        ModelError: If `fire` or `discount` is outside [0, 1].
+
+    Example:
+        >>> np.round(adp.solve(adp.problems.forest()).values.tolist(), 2)
+        array([26.24, 29.48, 33.48])
     """
-    older = jnp.minimum(jnp.arange(ages, dtype=jnp.int32) + 1, ages - 1)
-    successors = jnp.zeros((ages, 2, 2), jnp.int32).at[:, WAIT, 0].set(older)
-    chances = jnp.broadcast_to(jnp.array([[1 - fire, fire], [1, 0]], float), successors.shape)
-    rewards = jnp.zeros((ages, 2)).at[1:, CUT].set(1)
-    rewards = rewards.at[-1].set(jnp.array([wildlife_reward, timber_reward], float))
+    xp = namespace(parameters := to_host((fire, wildlife_reward, timber_reward)))
+    fire, *last_rewards = parameters
+    age = np.arange(ages, dtype=np.int32)
+    successors = np.zeros((ages, 2, 2), np.int32)
+    successors[:, 0, 0] = np.minimum(age + 1, ages - 1)
+    chances = xp.broadcast_to(xp.array([[1 - fire, fire], [1, 0]], float), successors.shape)
+    rewards = xp.vstack([np.outer(age[:-1] > 0, [0, 1]), xp.array(last_rewards, float)])
     return SparseMDP(successors, chances, rewards, discount)

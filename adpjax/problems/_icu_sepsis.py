@@ -14,6 +14,8 @@ from adpjax.mdp.sparse import SparseMDP
 
 
 class Sepsis(NamedTuple):
+    """The ICU-Sepsis model, with the data that come with it."""
+
     model: SparseMDP
     """716 states and 25 actions. At discount 1, a state's value is the chance of survival."""
     starts: np.ndarray
@@ -25,7 +27,28 @@ class Sepsis(NamedTuple):
 
 
 def icu_sepsis(discount: ArrayLike = 1.0) -> Sepsis:
-    """Read the model from the installed `icu-sepsis` package, which is not imported."""
+    """Sepsis care, as estimated from patient records. Survival has a reward of 1.
+
+    The data are read from the installed `icu-sepsis` package, which is not imported.
+
+    Args:
+        discount: In [0, 1]. At 1, a state's value is the probability of survival.
+
+    Returns:
+        A named tuple: the `model`, with S = 716 and A = 25; the initial distribution `starts`, [S];
+        the policy of the `clinicians`, [S, A]; and the states' `features`, [S, 47].
+
+    Raises:
+        ModuleNotFoundError: If the package is not installed.
+
+    Example:
+        >>> adp.problems.icu_sepsis().model.shape
+        (716, 25)
+
+    References:
+        Choudhary, Gupta and Thomas (2024), ICU-Sepsis: A benchmark MDP built from real medical
+        data.
+    """
     try:
         # Asking the import system instead would find a user's own icu_sepsis.py first.
         package = metadata.distribution("icu-sepsis")

@@ -20,7 +20,27 @@ def gamma_demand(shape: float = 4.0, rate: float = 1.0, most: int = 100) -> np.n
 class PerishableInventory(Problem):
     """Each day: order, serve the demand, discard the oldest units, age the rest, and receive.
 
-    `transit` and `stock` both list their units from newest to oldest.
+    A state has the vectors `transit`, [lead_time - 1], and `stock`, [life]. Both list their units
+    from newest to oldest. Unmet demand is lost.
+
+    Args:
+        life: The number of days for which a unit can be sold.
+        lead_time: The number of days after which an order can be sold.
+        oldest_first: Whether the oldest units are issued first (FIFO), or the newest (LIFO).
+        most_ordered: The largest order.
+        demand: [D] probabilities of a demand of 0, 1, 2... units. By default it is Gamma with
+            shape 4 and rate 1, rounded, and capped at 100.
+        unit_cost, shortage_cost, waste_cost, holding_cost: The cost of each unit that is ordered,
+            short, discarded, or kept overnight.
+        discount: In [0, 1].
+
+    Example:
+        >>> adp.problems.PerishableInventory(life=3).states.size
+        1331
+
+    References:
+        De Moor, Gijsbrechts and Boute (2022), Reward shaping to improve the performance of deep
+        reinforcement learning in perishable inventory management.
     """
 
     life: int = 2

@@ -1,18 +1,34 @@
 """Saving out of a risky income."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from adpjax.core.xla.programs import compiled
 from adpjax.modeling.markov import tauchen
 from adpjax.modeling.post_decision import ShockProblem
 from adpjax.modeling.space import Point, Space
 
+_exp = compiled(jnp.exp)  # NumPy's could round otherwise than a traced call does.
+
 
 class Savings(ShockProblem):
-    """Choose next period's wealth and consume the rest, for a utility of -1 / consumption.
+    """Choose next period's wealth w', and consume the rest, for a utility of -1 / c.
 
-    Log income is autoregressive. The defaults are those of QuantEcon's lectures on JAX.
+    Consumption is c = (1 + interest) * w + y - w', and must be positive. Income follows
+    log y' = persistence * log y + volatility * noise, discretised by `adpjax.tauchen`. The defaults
+    are those of QuantEcon's lectures on JAX.
+
+    Args:
+        wealth_points: The size of the grid of wealth, from 0.01 to 5.
+        income_points: The size of the grid of income.
+        interest, persistence, volatility: As above.
+        discount: In [0, 1].
+
+    Example:
+        >>> adp.problems.Savings(wealth_points=20, income_points=3).states
+        Space(wealth=grid of 20, income=grid of 3)
     """
 
     wealth_points: int = 150
@@ -25,11 +41,11 @@ class Savings(ShockProblem):
     @property
     def states(self) -> Space:
         log_income = tauchen(self.income_points, self.persistence, self.volatility).points
-        return Space(wealth=self.actions.grids["wealth"], income=jnp.exp(log_income))
+        return Space(wealth=self.actions.grids["wealth"], income=_exp(log_income))
 
     @property
     def actions(self) -> Space:
-        return Space(wealth=jnp.linspace(0.01, 5, self.wealth_points))
+        return Space(wealth=np.linspace(0.01, 5, self.wealth_points))
 
     @property
     def shock_transitions(self) -> Array:

@@ -1,10 +1,11 @@
 """Inventory control with lost sales."""
 
-import jax.numpy as jnp
-from jax.scipy.stats import poisson
+import numpy as np
 from jax.typing import ArrayLike
 
+from adpjax.core.tracing import namespace, to_host
 from adpjax.mdp.sparse import SparseMDP
+from adpjax.problems._poisson import poisson
 
 
 def stock(
@@ -18,16 +19,39 @@ def stock(
     holding_cost: ArrayLike = 0.05,
     discount: ArrayLike = 0.995,
 ) -> SparseMDP:
-    """Order 0 to `orders - 1` units, which arrive at once, then meet a Poisson demand.
+    """Inventory control with lost sales, and orders that arrive at once.
 
-    The state is the stock. Units beyond `levels - 1` are lost, as is unmet demand. Any order costs
-    `order_cost` on top of its units. Demand is capped at `demands - 1`.
+    A stock s and an order a make y = min(s + a, levels - 1) units available. A Poisson demand d
+    then leaves s' = max(y - d, 0), and the reward is
+
+        price * (y - s') - holding_cost * s' - unit_cost * a - order_cost * (a > 0).
+
+    Args:
+        levels: The number of states, S. The stock runs from 0 to S - 1.
+        orders: The number of actions, A. An order runs from 0 to A - 1.
+        demands: The number of demands, K. Demand is capped at K - 1.
+        mean_demand: The mean of the demand before it is capped.
+        price, unit_cost, order_cost, holding_cost: As above.
+        discount: In [0, 1].
+
+    Returns:
+        A `SparseMDP` of shape [S, A, K].
+
+    Raises:
+        ModelError: If `mean_demand` is negative, or `discount` is outside [0, 1].
+
+    Example:
+        >>> adp.problems.stock(levels=20, orders=5).shape
+        (20, 5)
     """
-    order, demand = jnp.arange(orders), jnp.arange(demands)
-    chances = poisson.pmf(demand[:-1], mean_demand)
-    chances = jnp.append(chances, jnp.maximum(1 - chances.sum(), 0))
-    available = jnp.minimum(jnp.arange(levels)[:, None] + order, levels - 1)[..., None]
-    left = jnp.maximum(available - demand, 0)
-    margin = ((price * (available - left) - holding_cost * left) * chances).sum(-1)
-    rewards = margin - unit_cost * order - order_cost * (order > 0)
-    return SparseMDP(left, jnp.broadcast_to(chances, left.shape), rewards, discount)
+    xp = namespace(mean_demand := to_host(mean_demand))
+    price, holding, unit, fixed = to_host((price, holding_cost, unit_cost, order_cost))
+    level, order, demand = (np.arange(n, dtype=np.int32) for n in (levels, orders, demands))
+    chances = poisson(mean_demand, demands - 1)
+    chances = xp.append(chances, xp.maximum(1 - chances.sum(), 0))
+    left = np.maximum(level[:, None] - demand, 0)
+    margin = ((price * (level[:, None] - left) - holding * left) * chances).sum(-1)
+    available = np.minimum(level[:, None] + order, levels - 1)
+    rewards = margin[available] - unit * order - fixed * (order > 0)
+    chances = xp.broadcast_to(chances, (levels, orders, demands))
+    return SparseMDP(left[available], chances, rewards, discount)

@@ -6,23 +6,24 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from adpjax.core.memory import require_for_solve
 from adpjax.core.status import ModelError
-from adpjax.core.tracing import is_concrete, is_traced
+from adpjax.core.tracing import is_concrete, is_traced, to_host
+from adpjax.core.xla.placement import to_device
+from adpjax.core.xla.programs import compiled
+from adpjax.mdp.checks import marked
 from adpjax.mdp.model import Model
-from adpjax.mdp.post_decision import StagedMDP, checked_shock
+from adpjax.mdp.post_decision import PostDecisionMDP, checked_shock
 from adpjax.mdp.sparse import SparseMDP
 from adpjax.mdp.streamed import StreamedMDP
 from adpjax.mdp.table import Table, discount_fields
 from adpjax.modeling.post_decision import PostDecisionProblem, ShockProblem
 from adpjax.modeling.problem import Problem
-from adpjax.tabulation import merging
-from adpjax.tabulation import post_decision as staging
-from adpjax.tabulation.rows import Recipe, Rows, Survey, over_chunks
+from adpjax.tabulation import merging, post_decision
+from adpjax.tabulation.rows import RowBuilder, Validated
 
 MEMORY = 2**31
 _MOST_UNMERGED = 2**16
@@ -31,12 +32,25 @@ _MOST_UNMERGED = 2**16
 def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) -> Table:
     """The model of a problem with finite outcomes. Exact solvers call this for themselves.
 
-    Call it yourself to solve one problem several times, or to change these:
+    Call it yourself to solve one problem several times, or to change these options. A next state
+    between the points of a grid is shared among them, so values are interpolated multilinearly.
 
     Args:
+        problem: One that defines `states`, `actions` and its outcomes.
         memory: The most bytes to spend on storing transitions. A larger table is recomputed in
             chunks for each backup, which is slower and gives the same answers.
         clip: Move a next state that is outside the space to its edge, instead of raising an error.
+
+    Returns:
+        A model with `states.size` states and `actions.size` actions.
+
+    Raises:
+        ModelError: A rule gives something that is not valid, at the state and action named.
+        MemoryError: A solve would not fit on the device.
+
+    Example:
+        >>> adp.tabulate(adp.problems.BusEngine()).shape
+        (90, 2)
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"Expected a Problem, not {type(problem).__name__}.")
@@ -56,10 +70,10 @@ def tabulate(problem: Problem, *, memory: float = MEMORY, clip: bool = False) ->
     if is_concrete(problem.discount) and not 0 <= np.asarray(problem.discount) <= 1:
         raise ModelError(f"The discount is {problem.discount}. It must be in [0, 1].")
     if isinstance(problem, ShockProblem):
-        return _with_shock(problem, clip, memory, common)
+        return to_device(_with_shock(problem, clip, memory, common))
     if isinstance(problem, PostDecisionProblem):
-        return _in_stages(problem, clip, memory, common)
-    return from_recipe(Recipe(problem=problem, clip=clip), memory, common)
+        return to_device(_in_stages(problem, clip, memory, common))
+    return to_device(build_table(RowBuilder(problem=problem, clip=clip), memory, common))
 
 
 def as_model(source: Model | Problem) -> Model:
@@ -78,69 +92,72 @@ def follow(source: Model | Problem, actions: Array) -> Model:
     source = source if isinstance(source, Model) else source.finite()
     if isinstance(source, ShockProblem):
         chance, _ = checked_shock(source.shock_transitions, source.states.shape[-1])
-        fields = staging.shock_chain_fields(source, actions) | discount_fields(source.discount, ())
-        return StagedMDP.assemble(None, **fields, chance=chance)
+        fields = post_decision.shock_chain_fields(source, actions) | discount_fields(
+            source.discount, ()
+        )
+        return PostDecisionMDP.assemble(None, **fields, chance=chance)
     if isinstance(source, Model | PostDecisionProblem):
         return as_model(source).follow(actions)
-    recipe = Recipe(problem=source, clip=False, policy=actions)
-    return from_recipe(recipe, MEMORY, discount_fields(source.discount, ()))
+    builder = RowBuilder(problem=source, clip=False, policy=actions)
+    return build_table(builder, MEMORY, discount_fields(source.discount, ()))
 
 
-def from_recipe(recipe: Recipe, memory: float, common: dict[str, Any]) -> Table:
-    """The table of a recipe: stored if it fits in `memory`, and otherwise streamed."""
+def build_table(builder: RowBuilder, memory: float, common: dict[str, Any]) -> Table:
+    """The table of a builder's rows: stored if it fits in `memory`, and otherwise streamed."""
     # Merging makes shapes depend on values, which tracing does not allow and small tables do not
     # repay.
-    mergeable = not is_traced(recipe) and math.prod(recipe.shape) > _MOST_UNMERGED
-    stored = merging.merged_table(recipe, memory) if mergeable else None
+    mergeable = not is_traced(builder) and math.prod(builder.shape) > _MOST_UNMERGED
+    stored = merging.merged_table(builder, memory) if mergeable else None
     if stored is not None:
-        survey, kind, transitions = stored
-    elif recipe.bytes <= memory and not mergeable:
-        survey, (successors, probabilities) = _survey_all(recipe, True)
-        kind = SparseMDP
-        transitions = {"successors": successors, "probabilities": probabilities, "tail": None}
+        validated, kind, transitions = stored
+    elif builder.bytes <= memory and not mergeable:
+        (validated, rows), kind = _validate_all(builder, keep_rows=True), SparseMDP
+        transitions = rows._asdict()
     else:
-        survey, kind = _survey_all(recipe, False)[0], StreamedMDP
-        transitions = {"recipe": recipe, "width": recipe.shape[2], "memory": int(memory)}
-    valid = _validity(survey.faulty, common, recipe.explain)
-    fields = {"rewards": survey.rewards, "ending": survey.ending}
-    fields = jax.device_put(fields | {"reward_error": survey.reward_error.max()})
+        validated, kind = _validate_all(builder, keep_rows=False)[0], StreamedMDP
+        transitions = {"source": builder, "width": builder.shape[2], "memory": int(memory)}
+    valid = _validity(validated.faulty, common, builder.explain)
+    fields = {"rewards": validated.rewards, "ending": validated.ending}
+    fields["reward_error"] = to_host(validated.reward_error).max()
     return kind.assemble(None, **common, **_marked(fields, valid), **transitions)
 
 
-@jax.jit(static_argnums=1)
-def _survey_all(recipe: Recipe, keep_rows: bool) -> tuple[Survey, Any]:
-    def survey(states: Array) -> tuple[Survey, Rows | None]:
-        found, rows = recipe.survey(states)
-        return found, rows if keep_rows else None
+@compiled
+def _validate_all(builder: RowBuilder, *, keep_rows: bool) -> tuple[Validated, Any]:
+    def of_chunk(states: Array) -> tuple[Validated, Any]:
+        validated, rows = builder.validate(states)
+        return validated, rows if keep_rows else None
 
-    return over_chunks(survey, recipe.shape)
+    return builder.map_states(of_chunk)
 
 
 def _in_stages(
     problem: PostDecisionProblem, clip: bool, memory: float, common: dict[str, Any]
 ) -> Table:
-    if staging.staged_bytes(problem, clip) <= memory:
-        fields, faulty = staging.post_decision_fields(problem, clip)
-        valid = _validity(faulty, common, partial(staging.explain_stages, problem, clip))
-        return StagedMDP.assemble(None, **common, **_marked(fields, valid))
-    deciding = staging.Deciding(problem=problem, clip=clip)
+    if post_decision.bytes_in_stages(problem, clip) <= memory:
+        fields, faulty = post_decision.post_decision_fields(problem, clip=clip)
+        valid = _validity(faulty, common, partial(post_decision.explain_stages, problem, clip))
+        return PostDecisionMDP.assemble(None, **common, **_marked(fields, valid))
+    deciding = post_decision.Deciding(problem=problem, clip=clip)
     if not is_traced(deciding):
-        _validity(_survey_all(deciding, False)[0].faulty, common, deciding.explain)
-    return from_recipe(staging.Composed(problem=problem, clip=clip), memory, common)
+        _validity(_validate_all(deciding, keep_rows=False)[0].faulty, common, deciding.explain)
+    return build_table(post_decision.Composed(problem=problem, clip=clip), memory, common)
 
 
 def _with_shock(problem: ShockProblem, clip: bool, memory: float, common: dict[str, Any]) -> Table:
     shape = common["spaces"][0].size, common["spaces"][1].size
     # A solve holds a second array of this size.
-    store = 2 * shape[0] * shape[1] * jnp.result_type(float).itemsize <= memory
+    store = 2 * shape[0] * shape[1] * jax.dtypes.canonicalize_dtype(float).itemsize <= memory
     chance, sound = checked_shock(problem.shock_transitions, common["spaces"][0].shape[-1])
-    fields, faulty = staging.shock_fields(problem, clip, store)
-    valid = sound & _validity(faulty, common, staging.Deciding(problem=problem, clip=clip).explain)
+    fields, faulty = post_decision.shock_fields(problem, clip=clip, store=store)
+    valid = sound & _validity(
+        faulty, common, post_decision.Deciding(problem=problem, clip=clip).explain
+    )
     if is_concrete(fields):
-        fields |= staging.without_idle_corners(fields["moves"], fields["shares"])
+        fields |= post_decision.without_idle_corners(fields["moves"], fields["shares"])
     if store:
-        return StagedMDP.assemble(None, **common, **_marked(fields, valid), chance=chance)
-    return staging.LazyShockMDP.assemble(
+        return PostDecisionMDP.assemble(None, **common, **_marked(fields, valid), chance=chance)
+    return post_decision.LazyShockMDP.assemble(
         None, **common, **fields, chance=chance, problem=problem, valid=valid, size=shape
     )
 
@@ -155,7 +172,4 @@ def _validity(faulty: Array, common: dict[str, Any], explain: Callable[[int], Mo
 
 
 def _marked(fields: dict[str, Any], valid: Any) -> dict[str, Any]:
-    """Under `jit` nothing can be raised. NaN rewards carry a fault to whatever uses the model."""
-    if is_concrete(valid):
-        return fields
-    return fields | {"rewards": jnp.where(valid, fields["rewards"], jnp.nan)}
+    return fields | {"rewards": marked(fields["rewards"], valid)}

@@ -9,18 +9,21 @@ import numpy as np
 from jax import Array
 
 from adpjax.core.pytree import static
+from adpjax.core.rounding import cancellation_error
 from adpjax.core.status import ModelError
+from adpjax.core.tracing import depends_on, to_host
 from adpjax.core.xla.kernels import row_max, row_sum, take
-from adpjax.mdp.model import cancellation
-from adpjax.mdp.post_decision import Lottery, StagedMDP
+from adpjax.core.xla.programs import compiled
+from adpjax.mdp.model import Profile
+from adpjax.mdp.post_decision import Lottery, PostDecisionMDP
 from adpjax.modeling.post_decision import PostDecisionProblem, ShockProblem
 from adpjax.modeling.problem import Outcome, broadcast_outcomes
 from adpjax.modeling.space import Point, Space
-from adpjax.tabulation.rows import Recipe, is_number, over_chunks
+from adpjax.tabulation.rows import RowBuilder, is_number, validate_chunk
 from adpjax.tabulation.tangents import avoiding_barred
 
 
-class Deciding(Recipe):
+class Deciding(RowBuilder):
     """The first stage: from states to post-decision states."""
 
     problem: PostDecisionProblem
@@ -33,7 +36,7 @@ class Deciding(Recipe):
         return Outcome(*self.problem.decide(state, action))
 
 
-class _Resolving(Recipe):
+class _Resolving(RowBuilder):
     """The second stage: from post-decision states to states."""
 
     problem: PostDecisionProblem
@@ -56,7 +59,7 @@ class _Resolving(Recipe):
         return "`resolve`"
 
 
-class Composed(Recipe):
+class Composed(RowBuilder):
     """Both stages in one row, with post-decision states interpolated just as they are in stages."""
 
     problem: PostDecisionProblem
@@ -79,34 +82,35 @@ class Composed(Recipe):
         return flat._replace(terminated=False) if flat.terminated is None else flat
 
 
-def staged_bytes(problem: PostDecisionProblem, clip: bool) -> float:
+def bytes_in_stages(problem: PostDecisionProblem, clip: bool) -> float:
     """The memory that the two stages need. Infinite if chance may end the episode."""
     first, second = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
     return jnp.inf if second.may_end else first.bytes + second.bytes
 
 
-@jax.jit(static_argnames="clip")
-def post_decision_fields(problem: PostDecisionProblem, clip: bool) -> tuple[dict[str, Any], Array]:
-    """The fields of a `StagedMDP`, and which states are faulty."""
-    recipes = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
-    (first, moves), (second, lottery) = (over_chunks(r.survey, r.shape) for r in recipes)
+@compiled
+def post_decision_fields(
+    problem: PostDecisionProblem, *, clip: bool
+) -> tuple[dict[str, Any], Array]:
+    """The fields of a `PostDecisionMDP`, and which states are faulty."""
+    builders = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
+    (first, moves), (second, lottery) = (r.map_states(r.validate) for r in builders)
     # A post-decision state that no allowed action reaches may hold anything.
-    reached = (moves.weights > 0) & (first.rewards != -jnp.inf)[..., None]
+    reached = (moves.probabilities > 0) & (first.rewards != -jnp.inf)[..., None]
     faulty = first.faulty | (reached & take(second.faulty, moves.successors)).any((1, 2))
     later = row_sum(
-        moves.weights * take(jnp.where(second.faulty, 0, second.rewards[:, 0]), moves.successors)
+        moves.probabilities
+        * take(jnp.where(second.faulty, 0, second.rewards[:, 0]), moves.successors)
     )
-    rewards, probabilities = (
-        first.rewards + later,
-        jnp.where(second.faulty[:, None], 0, lottery.weights[:, 0]),
-    )
+    rewards = first.rewards + later
+    probabilities = jnp.where(second.faulty[:, None], 0, lottery.probabilities[:, 0])
     size = jnp.abs(first.rewards) + jnp.abs(later)
     fields = {
         "rewards": rewards,
         "reward_error": second.reward_error.max()
-        + cancellation(rewards, size, recipes[1].shape[2]),
+        + cancellation_error(rewards, size, builders[1].shape[2]),
         "moves": moves.successors[:, None],
-        "shares": moves.weights[:, None],
+        "shares": moves.probabilities[:, None],
         "chance": Lottery(successors=lottery.successors[:, 0], probabilities=probabilities),
     }
     return fields, faulty
@@ -115,24 +119,23 @@ def post_decision_fields(problem: PostDecisionProblem, clip: bool) -> tuple[dict
 def explain_stages(problem: PostDecisionProblem, clip: bool, state: int) -> ModelError:
     """The error for a state that `post_decision_fields` finds faulty."""
     first, second = Deciding(problem=problem, clip=clip), _Resolving(problem=problem, clip=clip)
-    survey, moves = jax.device_get(_survey(first, np.array([state], np.int32)))
-    if survey.faulty[0]:
+    validated, moves = to_host(validate_chunk(first, np.array([state], np.int32)))
+    if validated.faulty[0]:
         return first.explain(state)
-    posts = moves.successors[(moves.weights > 0) & (survey.rewards != -np.inf)[..., None]]
-    return second.explain(int(posts[np.argmax(_survey(second, posts)[0].faulty)]))
+    posts = moves.successors[(moves.probabilities > 0) & (validated.rewards != -np.inf)[..., None]]
+    return second.explain(int(posts[np.argmax(to_host(validate_chunk(second, posts)[0].faulty))]))
 
 
-_survey = jax.jit(Recipe.survey)
-
-
-class LazyShockMDP(StagedMDP):
+class LazyShockMDP(PostDecisionMDP):
     """A shock model whose rewards are too many to store. They are recomputed within each backup."""
 
     problem: ShockProblem
     valid: Array
     size: tuple[int, int] = static()
 
-    stores_rewards = False
+    @property
+    def profile(self) -> Profile:
+        return super().profile._replace(stores_rewards=False)
 
     @property  # type: ignore[misc]
     def rewards(self) -> Array:
@@ -147,9 +150,9 @@ class LazyShockMDP(StagedMDP):
         return self.discount.dtype
 
 
-@jax.jit(static_argnames=("clip", "store"))
-def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[str, Any], Array]:
-    """The fields of a `StagedMDP` but its `chance`, and which states are faulty."""
+@compiled
+def shock_fields(problem: ShockProblem, *, clip: bool, store: bool) -> tuple[dict[str, Any], Array]:
+    """The fields of a `PostDecisionMDP` but its `chance`, and which states are faulty."""
     own = problem.states.only(problem.states.names[:-1])
 
     def locate(state: Point, action: Point) -> Any:
@@ -164,7 +167,7 @@ def shock_fields(problem: ShockProblem, clip: bool, store: bool) -> tuple[dict[s
             return place._replace(inside=is_number([jnp.asarray(x)[None] for x in post])[0])
         return place
 
-    moves, shares, inside = _compact(problem, locate)
+    moves, shares, inside = _over_all(problem, locate, compact=True)
     rewards = _shock_rewards(problem)
     inside = jnp.broadcast_to(inside, (own.size, problem.shock_space.size, problem.actions.size))
     # A fault scores 2 and a sound action 1, so the best score is 1 only in a sound state.
@@ -193,13 +196,13 @@ def shock_chain_fields(problem: ShockProblem, actions: Array) -> dict[str, Array
     return {"rewards": rewards[:, None], "moves": moves, "shares": shares}
 
 
-def without_idle_corners(moves: Array, shares: Array) -> dict[str, Array]:
+def without_idle_corners(moves: Array, shares: Array) -> dict[str, Any]:
     """Where every move lands on a grid point, the points next to it need not be read."""
     weights = np.asarray(shares)
     if weights.shape[-1] == 1 or not ((weights == 0) | (weights == 1)).all():
         return {}
     landing = np.take_along_axis(np.asarray(moves), weights.argmax(-1)[..., None], -1)
-    return jax.device_put({"moves": landing, "shares": np.ones((1, 1, 1, 1), weights.dtype)})
+    return {"moves": landing, "shares": np.ones((1, 1, 1, 1), weights.dtype)}
 
 
 def _shock_rewards(problem: ShockProblem) -> Array:
@@ -209,37 +212,27 @@ def _shock_rewards(problem: ShockProblem) -> Array:
             return jnp.where(problem.allowed(state, action), earned, -jnp.inf)
 
         if actions is None:
-            return _over_all(problem, reward, (0, 0, 0)).reshape(problem.states.size, -1)
+            return _over_all(problem, reward).reshape(problem.states.size, -1)
         every = jax.vmap(jax.vmap(reward, (None, 0)))
         return every(problem.states.points(), problem.actions.point(actions))
 
     return avoiding_barred(table, lambda rewards: rewards, problem)
 
 
-def _compact(problem: ShockProblem, function: Callable[[Point, Point], Any]) -> Any:
-    """`_over_all`, with size 1 on each axis along which the result is sure not to vary."""
+def _over_all(problem: ShockProblem, function: Callable, compact: bool = False) -> Any:
+    """A function of state and action, on the whole of [X, Z, A].
 
-    def varies(axis: int) -> bool:
-        axes = tuple(None if k == axis else 0 for k in range(3))
-        try:
-            jax.eval_shape(lambda: _over_all(problem, function, axes))
-        except ValueError:  # `vmap` refuses to drop an axis on which the result depends.
-            return True
-        return False
-
-    return _over_all(problem, function, tuple(0 if varies(axis) else None for axis in range(3)))
-
-
-def _over_all(problem: ShockProblem, function: Callable, out_axes: tuple[int | None, ...]) -> Any:
-    """A function of state and action, on the whole of [X, Z, A]."""
+    If `compact`, each axis on which the result does not depend has size 1.
+    """
     states = problem.states
     spaces = states.only(states.names[:-1]), problem.shock_space, problem.actions
 
     def at(own: Point, shock: Point, action: Point) -> Any:
         return function(states(**own._asdict(), **shock._asdict()), action)
 
+    varies = depends_on(at, *(space.point(0) for space in spaces)) if compact else [True] * 3
     for axis in (2, 1, 0):
         in_axes = tuple(0 if k == axis else None for k in range(3))
-        at = jax.vmap(at, in_axes, out_axes[axis], axis_size=spaces[axis].size)
-    dropped = [axis for axis in range(3) if out_axes[axis] is None]
-    return jax.tree.map(lambda x: jnp.expand_dims(x, dropped), at(*(x.points() for x in spaces)))
+        at = jax.vmap(at, in_axes, axis_size=spaces[axis].size if varies[axis] else 1)
+    first = np.zeros(1, np.int32)
+    return at(*(x.points() if v else x.point(first) for x, v in zip(spaces, varies, strict=True)))

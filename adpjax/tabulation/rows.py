@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from adpjax.core.arguments import is_negative
+from adpjax.core.control import map_chunks
 from adpjax.core.pytree import Pytree
+from adpjax.core.rounding import cancellation_error
 from adpjax.core.status import ModelError
+from adpjax.core.tracing import stop_gradient, to_host
 from adpjax.core.xla.kernels import row_sums, sum_depth
+from adpjax.core.xla.programs import compiled, one_kernel
 from adpjax.mdp import checks
-from adpjax.mdp.model import cancellation
-from adpjax.mdp.table import summarise
+from adpjax.mdp.ragged import Rows
 from adpjax.modeling.problem import Outcome, Problem, broadcast_outcomes
 from adpjax.modeling.space import Point, Space, describe
 from adpjax.tabulation.tangents import avoiding_barred
@@ -25,15 +29,7 @@ ENTRIES_PER_CHUNK = 2**17
 """Few enough for a rule's intermediate arrays to stay in the cache."""
 
 
-class Rows(NamedTuple):
-    """Some states' rows, [n, A, K], with an entry for each outcome and grid point around it."""
-
-    successors: Array
-    weights: Array
-    """Not normalised, and 0 where the episode ends."""
-
-
-class Survey(NamedTuple):
+class Validated(NamedTuple):
     """What is kept of some states' rows, even where the rows are not."""
 
     rewards: Array
@@ -52,22 +48,27 @@ class _Listing(NamedTuple):
     allowed: Array
     outside: Array
     rows: Rows
+    """An entry for each outcome and grid point around it: not normalised, and 0 at an end."""
 
 
-class _Summary(NamedTuple):
-    total: Array
-    lowest: Array
-    stray: Array
+class _Totals(NamedTuple):
+    """The sums over a listing's outcomes."""
+
+    summary: checks.RowSummary
     rewards: Array
     """-inf if the action is barred."""
-    size: Array
+    magnitude: Array
     ending: Array | None
     rows: Rows
     """Normalised."""
 
+    @property
+    def evidence(self) -> checks.Evidence:
+        return checks.gather_evidence(self.summary, self.rewards, np.zeros(()))[0]
 
-class Recipe(Pytree):
-    """Where a table's rows come from. With `policy`, each state has only the row of that action."""
+
+class RowBuilder(Pytree):
+    """Computes the rows of a problem's table. With `policy`, each state has only that action's."""
 
     problem: Problem
     clip: bool
@@ -91,11 +92,18 @@ class Recipe(Pytree):
     def allowed(self, state: Point, action: Point) -> Any:
         return self.problem.allowed(state, action)
 
+    def follow(self, actions: Array) -> Self:
+        return self.replace(policy=actions)
+
+    @property
+    def num_targets(self) -> int:
+        return self.targets.size
+
     @property
     def shape(self) -> tuple[int, int, int]:
         """That of all the rows: [S, A, K]."""
         actions = self.choices.size if self.policy is None else 1
-        return self.origins.size, actions, self._outline.rows.successors.shape[0]
+        return self.origins.size, actions, _first_listing.eval_shape(self).rows.successors.shape[0]
 
     @property
     def bytes(self) -> int:
@@ -104,51 +112,52 @@ class Recipe(Pytree):
 
     @property
     def may_end(self) -> bool:
-        return self._outline.ends is not None
+        return _first_listing.eval_shape(self).ends is not None
+
+    @property
+    def chunk_length(self) -> int:
+        """How many states' rows to hold at once."""
+        states, actions, width = self.shape
+        chunks = max(round(states * actions * width / ENTRIES_PER_CHUNK), 1)
+        return -(-states // chunks)
+
+    def map_states(self, function: Callable[[Array], T]) -> T:
+        """Apply a function of state numbers to all states, in chunks, and join its results."""
+        states, length = jnp.arange(self.origins.size, dtype=jnp.int32), self.chunk_length
+        chunked = jax.checkpoint(function) if length < len(states) else function
+        return map_chunks(chunked, states, length)
+
+    def raw_rows(self, states: Array) -> Rows:
+        """The rows as the rules give them, [n, A, K]."""
+        return self._each_allowed(lambda row: (row.rows, _totals(row).rewards), states)[0]
 
     def rows(self, states: Array) -> Rows:
-        def table(source: tuple[Recipe, Array], actions: Array | None) -> tuple[Rows, Array]:
-            def row(listing: _Listing) -> tuple[Rows, Array]:
-                return listing.rows, _summarised(listing).rewards
+        return self.validate(states)[1]
 
-            return source[0]._each(row, source[1], actions)
+    def validate(self, states: Array, tidy: bool = True) -> tuple[Validated, Rows]:
+        """Check some states' rows, and normalise them. If `tidy`, barred ones are made harmless."""
+        totals = self._each_allowed(_totals, states)
+        (successors, weights, _), allowed = totals.rows, totals.rewards != -jnp.inf
+        depth, fixed = sum_depth(weights.shape[-1]), stop_gradient(totals._replace(rows=None))
 
-        return avoiding_barred(table, lambda result: result[1], (self, states))[0]
+        def check() -> tuple[Array, Array]:
+            error = cancellation_error(fixed.rewards, fixed.magnitude, depth)
+            return jnp.full(len(states), error), checks.faulty_rows(fixed.evidence).any(1)
 
-    def survey(self, states: Array) -> tuple[Survey, Rows]:
-        """With the rows normalised, and harmless where they are ignored."""
-        survey, rows = self.raw_survey(states)
-        live = (survey.rewards != -jnp.inf)[..., None]
-        harmless = jnp.arange(rows.weights.shape[-1]) == 0
-        return survey, rows._replace(weights=jnp.where(live, rows.weights, harmless))
-
-    def raw_survey(self, states: Array) -> tuple[Survey, Rows]:
-        """With the rows of barred actions as the rules give them."""
-        summary = avoiding_barred(
-            lambda source, actions: source[0]._each(_summarised, source[1], actions),
-            lambda summary: summary.rewards,
-            (self, states),
-        )
-        checked = _checked(summary)
-        depth = sum_depth(summary.rows.weights.shape[-1])
-        survey = Survey(
-            summary.rewards,
-            None if summary.ending is None else jnp.where(checked.live, summary.ending, 0),
-            jnp.full(len(states), cancellation(summary.rewards, summary.size, depth)),
-            checks.faulty_rows(checked).any(1),
-        )
-        return survey, summary.rows
+        ending = None if totals.ending is None else jnp.where(allowed, totals.ending, 0)
+        kept = jnp.where(allowed[..., None], weights, _stay(weights)) if tidy else weights
+        return Validated(totals.rewards, ending, *one_kernel(check)), Rows(successors, kept)
 
     def explain(self, state: int) -> ModelError:
-        """The error for a state that `survey` finds faulty."""
-        listing, checked = jax.device_get(_evidence(self, np.array([state], np.int32)))
+        """The error for a state that `validate` finds faulty."""
+        listing, evidence = to_host(_evidence(self, np.array([state], np.int32)))
         outcome = jax.tree.map(lambda x: x[0], listing.outcome)
         where = describe(self.origins.point(state))
 
         def reached(action: int, k: Any) -> str:
             return describe(jax.tree.map(lambda x: x[action, k], outcome.next_state))
 
-        if (outside := np.argwhere(listing.outside[0] & checked.live[0, :, None])).size:
+        if (outside := np.argwhere(listing.outside[0] & evidence.live[0, :, None])).size:
             action, k = outside[0]
             return ModelError(
                 f"From state {where}, action {self.action_name(action)} leads to "
@@ -160,14 +169,10 @@ class Recipe(Pytree):
             chances = outcome.probability[action]
             return [reached(action, k) for k in range(len(chances))], chances
 
-        return checks.explain(checked, entries, lambda _, a: (where, self.action_name(a)))
+        return checks.explain(evidence, entries, lambda _, a: (where, self.action_name(a)))
 
     def action_name(self, action: int) -> str:
         return describe(self.choices.point(action))
-
-    @property
-    def _outline(self) -> _Listing:
-        return _first_listing.eval_shape(self)
 
     def _listing(self, state: Point, action: Point) -> _Listing:
         given = self.outcomes(state, action)
@@ -198,47 +203,54 @@ class Recipe(Pytree):
 
         return jax.vmap(of_state)(states, actions)
 
+    def _each_allowed(self, function: Callable[[_Listing], Any], states: Array) -> Any:
+        """`_each`, with derivatives that avoid barred actions. Item 1 of a result is its reward."""
+        return avoiding_barred(
+            lambda source, actions: source[0]._each(function, source[1], actions),
+            lambda result: result[1],
+            (self, states),
+        )
+
+
+validate_chunk = compiled(RowBuilder.validate)
+
 
 @jax.jit
-def _first_listing(recipe: Recipe) -> _Listing:
+def _first_listing(builder: RowBuilder) -> _Listing:
     """Only ever traced, for its shapes."""
-    return recipe._listing(recipe.origins.point(np.int32(0)), recipe.choices.point(np.int32(0)))
+    return builder._listing(builder.origins.point(np.int32(0)), builder.choices.point(np.int32(0)))
 
 
-@jax.jit
-def _evidence(recipe: Recipe, states: Array) -> tuple[_Listing, checks.Rows]:
-    listing, summary = recipe._each(lambda row: (row, _summarised(row)), states)
-    return listing, _checked(summary)
+@compiled
+def _evidence(builder: RowBuilder, states: Array) -> tuple[_Listing, checks.Evidence]:
+    listing, totals = builder._each(lambda row: (row, _totals(row)), states)
+    return listing, totals.evidence
 
 
-def _summarised(listing: _Listing) -> _Summary:
+def _totals(listing: _Listing) -> _Totals:
     _, rewards, chances, ends = listing.outcome
     # A barred action or an impossible outcome may have any reward, even NaN.
-    forbidden = (rewards == -jnp.inf) & (chances != 0)
-    ignored = ~listing.allowed | forbidden | ((chances == 0) & ~jnp.isfinite(rewards))
-    terms = jnp.where(ignored, 0, rewards) * chances
-    flags = jnp.where(forbidden, jnp.inf, listing.outside).astype(terms.dtype)
-    mean, size, flagged = row_sums(terms, jnp.abs(terms), flags)
-    onward, ending = row_sums(jnp.where(ends, 0, chances), jnp.where(ends, chances, 0))
-    total = onward + ending
-    scale = 1 / jnp.where(total > 0, total, 1)
-    barred = ~listing.allowed | (flagged == jnp.inf) | ((total == 0) & (rewards[0] == -jnp.inf))
-    successors, weights = listing.rows
-    weights /= jnp.where(onward > 0, onward, 1)
-    return _Summary(
-        total,
-        lax.stop_gradient(chances).min(),
-        flagged > 0,
-        jnp.where(barred, -jnp.inf, mean * scale),
-        size * scale,
-        None if listing.ends is None else ending * scale,
-        Rows(successors, jnp.where(onward > 0, weights, jnp.arange(len(weights)) == 0)),
+    ignored = ~listing.allowed | ((chances == 0) & ~(jnp.abs(rewards) < np.inf) & ~(rewards < 0))
+    rewards, outside = jnp.where(ignored, 0, rewards), listing.outside.astype(chances.dtype)
+    mean, magnitude, outside = checks.expected_rewards(rewards, chances, row_sums, outside)
+    negative = lax.stop_gradient(jnp.where(is_negative(chances), chances, 0))
+    onward, ending, negative = row_sums(
+        jnp.where(ends, 0, chances), jnp.where(ends, chances, 0), negative
+    )
+    total, (successors, weights, _) = onward + ending, listing.rows
+    weights = jnp.where(onward > 0, weights / jnp.where(onward > 0, onward, 1), _stay(weights))
+    return _Totals(
+        checks.RowSummary(total, negative, outside > 0),
+        jnp.where(listing.allowed, mean, -jnp.inf),
+        magnitude,
+        None if listing.ends is None else ending / jnp.where(total > 0, total, 1),
+        Rows(successors, weights),
     )
 
 
-def _checked(summary: _Summary) -> checks.Rows:
-    total, lowest, stray, rewards, *_ = summary
-    return summarise(total, lowest, stray, rewards, jnp.zeros(()), None, None)[0]
+def _stay(weights: Array) -> np.ndarray:
+    """A row that is a distribution, for where any will serve."""
+    return np.arange(weights.shape[-1]) == 0
 
 
 def is_number(points: Point) -> Array:
@@ -249,30 +261,4 @@ def is_number(points: Point) -> Array:
 
 def entry_bytes() -> int:
     """The size of a successor and its probability."""
-    return jnp.result_type(float).itemsize + 4
-
-
-def chunk_length(shape: tuple[int, int, int]) -> int:
-    """How many states' rows to hold at once."""
-    return min(max(ENTRIES_PER_CHUNK // (shape[1] * shape[2]), 1), shape[0])
-
-
-def over_chunks(function: Callable[[Array], T], shape: tuple[int, int, int]) -> T:
-    """Apply a function of state numbers to all states, in chunks, and join its results."""
-    count, length = shape[0], chunk_length(shape)
-    offsets = jnp.arange(length, dtype=jnp.int32)
-    if length == count:
-        return function(offsets)
-
-    def fill(results: T, chunk: Array) -> tuple[T, None]:
-        # The last chunk overlaps the one before, so that all have one shape.
-        first = jnp.minimum(chunk * length, count - length)
-        parts = jax.checkpoint(function)(first + offsets)
-        write = lax.dynamic_update_slice_in_dim
-        return jax.tree.map(lambda whole, part: write(whole, part, first, 0), results, parts), None
-
-    blank = jax.tree.map(
-        lambda part: jnp.zeros((count, *part.shape[1:]), part.dtype),
-        jax.eval_shape(function, offsets),
-    )
-    return lax.scan(fill, blank, jnp.arange(-(-count // length), dtype=jnp.int32))[0]
+    return jax.dtypes.canonicalize_dtype(float).itemsize + 4

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 import adpjax as adp
-from adpjax.core.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpointer
 
 ROUNDS = 60
 
@@ -28,6 +28,6 @@ def fit(**options):
 
 
 if __name__ == "__main__":
-    save = Checkpoints.save
-    Checkpoints.save = lambda self, arrays: (save(self, arrays), print("saved", flush=True))
+    save = Checkpointer.save
+    Checkpointer.save = lambda self, arrays: (save(self, arrays), print("saved", flush=True))
     fit(checkpoint=sys.argv[1], checkpoint_seconds=0)

@@ -7,17 +7,17 @@ import sys
 import jax
 
 import adpjax as adp
-from adpjax.core.checkpoints import Checkpoints
+from adpjax.core.checkpoints import Checkpointer
 
 folder, fate = sys.argv[1:]
 jax.config.update("jax_enable_x64", True)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-save, saves = Checkpoints.save, []
+save, saves = Checkpointer.save, []
 
 
 def die_before_the_commit(event, arguments):
-    """Orbax writes into a temporary folder, and commits by renaming it."""
-    if event == "os.rename" and len(saves) == 2 and str(arguments[1]).endswith("adpjax_3"):
+    """A file is written in a temporary folder, and committed by renaming it."""
+    if event == "os.rename" and len(saves) == 2 and str(arguments[1]).endswith("checkpoint.npz"):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -27,7 +27,7 @@ def announced(self, arrays):
     print(saves[-1], flush=True)
 
 
-Checkpoints.save = announced
+Checkpointer.save = announced
 if fate == "dies writing":
     sys.addaudithook(die_before_the_commit)
 model = adp.shard(adp.problems.gridworld(discount=0.9999))

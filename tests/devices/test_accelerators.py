@@ -39,6 +39,7 @@ def test_lowering(method, build, contracts, platform):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_accelerator_forms_give_the_same_answers(method, monkeypatch, x64):
+    monkeypatch.setattr("adpjax.core.xla.programs.on_cpu", lambda: False)
     monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, cpu, default: default(*args))
     # No other test has this shape, so none shares the patched programs.
     table = random_table(5, 11, 2) | {"discount": 0.95}

@@ -1,7 +1,5 @@
 """Small inputs that trip up other solvers."""
 
-import itertools
-
 import jax
 import numpy as np
 import pytest
@@ -9,14 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import adpjax as adp
-from tests.support import KINDS, METHODS, certain, dense, error_of, padded, ragged, rectangular
+from tests.support import KINDS, KINDS_AND_METHODS, METHODS, certain, error_of, padded
 
 every_method = pytest.mark.parametrize("method", METHODS)
 every_kind = pytest.mark.parametrize("kind", KINDS)
-# Rows this short are stored alike by both sparse kinds, so one method is enough for the second.
-every_kind_and_method = pytest.mark.parametrize(
-    ("kind", "method"), [*itertools.product([dense, rectangular], METHODS), (ragged, adp.solve)]
-)
+every_kind_and_method = pytest.mark.parametrize(("kind", "method"), KINDS_AND_METHODS)
 
 # Next states, rewards, discount, and the values.
 SOLVABLE = {

@@ -26,9 +26,9 @@ def test_sweeps_along_diagonals_match_the_table(states):
     assert list(model.band.offsets) == [1 - states, -1, 0, 1, states - 1]
     rng = np.random.default_rng(0)
     actions, values = rng.integers(2, size=states), rng.normal(size=states)
-    swept = jax.jit(lambda model: model.follow(actions).for_sweeps(model.dtype).expect(values))
+    swept = jax.jit(lambda model: model.follow(actions).chain(model.dtype).expect(values))
     rows = model.to_scipy()[2 * np.arange(states) + actions]
-    assert_allclose(swept(model)[:, 0], rows @ values, atol=1e-14)
+    assert_allclose(swept(model), rows @ values, atol=1e-14)
 
 
 def test_one_stray_successor_rules_out_a_band():

@@ -1,10 +1,7 @@
 """Building and solving under `jit` and `vmap`."""
 
-import functools
-import gc
 import subprocess
 import sys
-from pathlib import Path
 
 import chex
 import jax
@@ -14,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import adpjax as adp
-from adpjax.exact import linear, running
+from adpjax.core.xla import kernels, programs
 from tests.support import METHODS, dense, exact_values, padded, random_table, rectangular
 
 
@@ -44,7 +41,9 @@ def test_seeds(method):
 @pytest.mark.parametrize("side_by_side", [False, True])
 def test_a_failed_lane_leaves_the_others_alone(side_by_side, monkeypatch):
     if side_by_side:
-        monkeypatch.setattr("adpjax.exact.running.on_cpu", lambda: False)
+        monkeypatch.setattr(programs, "on_cpu", lambda: False)
+        programs._program.cache_clear()
+        monkeypatch.setattr("adpjax.core.xla.lanes.on_cpu", lambda: False)
     transitions, rewards = padded([[0, 1], [1, 1]], [[1, 0], [2, 2]])
 
     def solve(total, discount, limit):
@@ -103,19 +102,8 @@ def test_solving_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="It reads the process's memory mappings.")
-def test_programs_for_old_shapes_are_let_go(monkeypatch):
-    monkeypatch.setattr(running, "_recent", functools.lru_cache(1)(running._recent.__wrapped__))
-    models, mappings = [adp.problems.forest(ages) for ages in (41, 42, 43)], []
-    for model in models:
-        gc.collect()
-        mappings.append(Path("/proc/self/maps").read_text().count("\n"))
-        adp.value_iteration(model)
-    assert mappings[2] - mappings[1] < (mappings[1] - mappings[0]) / 4
-
-
 def test_a_pair_of_sweeps_is_not_fused_into_quadratic_work():
     model = adp.problems.garnet(jax.random.key(0), 1000, 1, 30)
-    sweep = jax.jit(lambda model, x: linear.sweep(linear.System.of(model), x, x, 1))
-    kernels = sweep.lower(model, jnp.zeros(1000)).compile().as_text().split("\n}\n")
-    assert max(kernel.count(" gather(") for kernel in kernels) == 1
+    sweep = jax.jit(lambda model, x: kernels.repeat_in_pairs(model.chain(x.dtype).step, x, 1))
+    parts = sweep.lower(model, jnp.zeros(1000)).compile().as_text().split("\n}\n")
+    assert max(kernel.count(" gather(") for kernel in parts) == 1

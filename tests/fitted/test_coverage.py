@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import adpjax as adp
-from adpjax.fitted.coverage import draw_balanced, survey
+from adpjax.fitted.coverage import draw_balanced, measure_coverage
 from tests.fitted.helpers import CELLS, KEY, QUICK, corridor_data
 
 
@@ -18,18 +18,18 @@ def walk(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_thin_places_weigh_more_and_only_unlogged_ones_stray(seed):
+def test_thin_places_weigh_more_and_only_unlogged_ones_are_far(seed):
     data = walk(seed)
-    coverage, totals = jax.jit(survey, static_argnums=1)(data, 2)
+    coverage, totals = jax.jit(measure_coverage, static_argnums=1)(data, 2)
     weights = np.diff(totals, prepend=0)
     np.testing.assert_allclose(weights[-100:], weights[:100], atol=1e-4)
     edge = np.hypot(*(data.observations / np.array([1, 1000])).T) > 2.5
     drawn = np.bincount(draw_balanced(KEY, totals, 200_000), minlength=len(data)) / 200_000
     assert drawn[edge].mean() > 3 * drawn[~edge].mean()
     assert drawn.min() > 0
-    straying = jax.jit(type(coverage).straying)
-    assert not straying(coverage, data.observations).any()
-    far = straying(coverage, np.array([[20.0, 0], [-20, 0]]))
+    extra_distance = jax.jit(type(coverage).extra_distance)
+    assert not extra_distance(coverage, data.observations).any()
+    far = extra_distance(coverage, np.array([[20.0, 0], [-20, 0]]))
     np.testing.assert_allclose(far, [[0, 1], [1, 0]], atol=0.05)
 
 

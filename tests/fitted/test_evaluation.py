@@ -1,10 +1,12 @@
 """Judging a policy from logs that another policy wrote."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import adpjax as adp
+from adpjax.fitted.q_evaluation import FittedQEvaluation, as_target_policy
 from tests.fitted.helpers import CELLS, KEY, QUICK, corridor_data, corridor_q
 
 
@@ -33,3 +35,14 @@ def test_a_policy_that_cannot_be_judged_is_refused():
         adp.fitted_q_evaluation(KEY, corridor_data(), lambda x: 0.9 * coin(x), 0.9)
     with pytest.raises(adp.ModelError, match="returned shape"):
         adp.fitted_q_evaluation(KEY, corridor_data(), lambda x: 0, 0.9)
+
+
+def test_a_float32_softmax_is_a_distribution(x64):
+    def softmax(observations):
+        return jax.nn.softmax(jnp.float32(observations) * jnp.arange(1000, dtype="float32") / 300)
+
+    data = corridor_data(1000).replace(actions=jnp.arange(1000, dtype="int32"))
+    algorithm = FittedQEvaluation(
+        discount=0.9, data=data, num_actions=1000, policy=as_target_policy(softmax)
+    )
+    assert jax.jit(FittedQEvaluation.is_valid)(algorithm)

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.filterwarnings("error:The fit ended")
 
 ROWS = 200
 ZEROS, ONES = np.zeros((ROWS, 1)), np.ones(ROWS)
+PAIRS = np.zeros((ROWS, 2))
+"""With four actions, the one other shape of logs that tests share a program for."""
 
 
 class Annuity(adp.Problem):
@@ -34,7 +36,7 @@ def test_a_time_limit_never_cuts_a_target():
     problem = Annuity(discount=0.9)
     data = adp.collect(KEY, problem, steps=ROWS)
     assert data.truncated.tolist() == [False, False, False, False, True] * 40
-    logged = adp.fitted_q_iteration(KEY, data, 0.9, **QUICK)
+    logged = adp.fitted_q_iteration(KEY, data, 0.9, 2, **QUICK)
     grown = adp.fitted_q_iteration(KEY, problem, steps=1000, **QUICK)
     valued = adp.fitted_value_iteration(KEY, problem, steps=1000, **QUICK)
     for fit in (logged, grown, valued):
@@ -70,14 +72,15 @@ def test_no_rewards_give_no_value():
         KEY, corridor_data().replace(rewards=jnp.zeros(ROWS)), 0.9, **QUICK
     )
     np.testing.assert_array_equal(fit.q_values(CELLS), 0)
+    assert fit.q_values(CELLS).dtype == "float32"
 
 
 def test_an_action_that_was_never_logged_is_never_chosen():
     actions = np.array([0, 2, 3])[np.arange(ROWS) % 3]
-    data = adp.Transitions(ZEROS, actions, actions - 4.0, ZEROS, 0 * ONES)
+    data = adp.Transitions(PAIRS, actions, actions - 4.0, PAIRS, 0 * ONES)
     fit = adp.fitted_q_iteration(KEY, data, 0.5, 4, **QUICK)
-    np.testing.assert_allclose(fit.q_values(ZEROS[:1])[0], [-5, -np.inf, -3, -2], atol=0.02)
-    assert 1 not in fit.act(np.linspace(-100, 100, 50)[:, None])
+    np.testing.assert_allclose(fit.q_values(PAIRS[:5])[0], [-5, -np.inf, -3, -2], atol=0.02)
+    assert 1 not in fit.act(np.linspace([-100, -100], [100, 100], 50))
 
 
 def test_masks_hold_in_targets_and_in_act():
@@ -132,12 +135,13 @@ def test_units_and_constant_features_do_not_matter(reward, feature, constant):
         seen(plain.next_observations),
         plain.terminated,
     )
-    fit = adp.fitted_q_iteration(KEY, data, 0.9, **QUICK)
-    np.testing.assert_allclose(fit.q_values(seen(CELLS))[1:] / reward, corridor_q()[1:], atol=0.02)
+    fit = adp.fitted_q_iteration(KEY, data, 0.9, 4, **QUICK)
+    q_values = np.asarray(fit.q_values(seen(CELLS)))[1:, :2]
+    np.testing.assert_allclose(q_values / reward, corridor_q()[1:], atol=0.02)
     assert fit.act(seen(CELLS)).tolist() == [1] * 5
 
 
-def test_few_rows_float_flags_and_column_actions_are_accepted(dtype):
+def test_few_rows_float_flags_and_column_actions_are_accepted(x64):
     few = corridor_data(10)
     data = adp.Transitions(
         few.observations.tolist(),
@@ -148,7 +152,7 @@ def test_few_rows_float_flags_and_column_actions_are_accepted(dtype):
     )
     fit = adp.fitted_q_iteration(KEY, data, 0.9, **QUICK)
     np.testing.assert_allclose(fit.q_values(CELLS)[1:], corridor_q()[1:], atol=0.02)
-    assert fit.q_values(CELLS).dtype == dtype
+    assert fit.q_values(CELLS).dtype == "float64"
 
 
 @pytest.mark.parametrize(

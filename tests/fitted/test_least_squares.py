@@ -139,8 +139,8 @@ def test_double_q_removes_the_bias_of_a_maximum_over_noise():
         fit = adp.fitted_q_iteration(key, data, 1.0, 10, Linear(), double=double, rounds=3)
         return fit.q_values(np.eye(2))[0].mean()
 
-    keys = jax.random.split(KEY, 200)
-    single, double = (jax.vmap(first_value, (0, None))(keys, flag).mean() for flag in (False, True))
+    keys, over_keys = jax.random.split(KEY, 200), jax.vmap(first_value, (0, None))
+    single, double = (np.mean(jax.jit(over_keys, static_argnums=1)(keys, x)) for x in (False, True))
     assert single == pytest.approx(1.539 / 20**0.5, abs=0.04)  # The mean largest of ten normals.
     assert abs(double) < 0.06
 

@@ -1,20 +1,24 @@
 """Pausing, saving, loading and training further."""
 
-import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from unittest.mock import Mock
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
 import pytest
+from flax import nnx
 
 import adpjax as adp
+from adpjax.core import storage
 from adpjax.fitted import Linear, load
+from adpjax.fitted.neural import as_approximator
 from tests.fitted.helpers import (
     CELLS,
     KEY,
@@ -91,15 +95,39 @@ def test_a_failed_save_leaves_the_earlier_fit_whole(tmp_path, monkeypatch):
     assert_same(load(tmp_path), fit)
     other.save(tmp_path)
     assert load(tmp_path).caution == 1
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.iterdir())) == 1
 
 
-def test_the_first_format_opens():
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_each_format_opens(version):
     """The folder is what users hold. Never rewrite it: add a new one for a new version."""
-    named = adp.io.load(Path(__file__).parent / "saved_v1")
+    named = adp.io.load(Path(__file__).parent / f"saved_{version}")
     table = named.act(pd.DataFrame({"wear": [0.05, 0.9]}))
     assert list(table.action) == ["run", "repair"]
     np.testing.assert_allclose(table.value, [-2.68032, -3.14172], 1e-4)
+
+
+def test_a_save_supersedes_the_first_format_and_leaves_other_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    folder = shutil.copytree(Path(__file__).parent / "saved_v1", tmp_path / "fit")
+    (folder / "adpjax-arrays-notes.txt").write_text("mine")
+    fit = load("~/fit").replace(caution=1.0)
+    fit.save("~/fit")
+    assert_same(adp.io.load("~/fit"), fit)
+    assert {path.name for path in folder.iterdir()} == {"adpjax-fit.npz", "adpjax-arrays-notes.txt"}
+
+
+def test_bfloat16_and_keys_in_a_network_survive(tmp_path):
+    def network(shape, outputs, rngs):
+        layer = nnx.Linear(shape[0], outputs, param_dtype=jnp.bfloat16, rngs=rngs)
+        return nnx.Sequential(layer, nnx.Dropout(0.5, rngs=rngs))
+
+    fit = load(Path(__file__).parent / "saved_v2")
+    function = as_approximator(network).initialize(KEY, jnp.zeros((1, 1)), 2, 1)
+    fit = fit.replace(function=function, workspace=[KEY, jnp.zeros(0, jnp.bfloat16)])
+    fit.save(tmp_path)
+    chex.assert_trees_all_equal(load(tmp_path, network=network).function, function, strict=True)
+    assert [x.dtype for x in load(tmp_path, network=network).workspace] == [KEY.dtype, "bfloat16"]
 
 
 def test_other_folders_and_other_versions_are_refused(tmp_path):
@@ -110,7 +138,13 @@ def test_other_folders_and_other_versions_are_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         load(tmp_path)
     fit.save(tmp_path / "fit")
-    (description,) = (tmp_path / "fit").glob("*.json")
-    description.write_text(json.dumps(json.loads(description.read_text()) | {"format_version": 9}))
-    with pytest.raises(adp.ModelError, match="has format 9"):
+    file = tmp_path / "fit" / "adpjax-fit.npz"
+    description, arrays = storage.read(file, 2)
+    storage.write(file, 2, description, arrays | {"round-0": None})
+    with pytest.raises(adp.ModelError, match="damaged: `round-0` is missing"):
         load(tmp_path / "fit")
+    storage.write(file, 9, {}, arrays)
+    with pytest.raises(adp.ModelError, match="has format version 9"):
+        load(tmp_path / "fit")
+    with pytest.raises(ValueError, match="is a URL"):
+        fit.save("gs://bucket/fit")

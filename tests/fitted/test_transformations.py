@@ -42,7 +42,7 @@ def test_vmap_over_keys_discounts_rates_and_data_sets():
 def test_new_values_of_the_same_shapes_do_not_recompile(caplog):
     def work(seed, discount):
         key, problem = jax.random.key(seed), Corridor(discount=discount)
-        data = adp.collect(key, problem, steps=50)
+        data = adp.collect(key, problem, steps=200).replace(truncated=None, next_allowed=None)
         fit = adp.fitted_q_iteration(key, data, discount, 2, learning_rate=discount / 100, **QUICK)
         adp.rollout_returns(key, problem, fit)
         adp.fitted_value_iteration(key, problem, **QUICK).act(CELLS)
@@ -58,7 +58,7 @@ def working_memory(function, *arguments):
     return memory.temp_size_in_bytes + memory.output_size_in_bytes
 
 
-def test_a_million_rows_need_little_memory_and_seeds_share_them(optimized):
+def test_a_million_rows_need_little_memory_and_seeds_share_them():
     rows = 10**6
     data = jax.eval_shape(
         lambda x, r: adp.Transitions(x, r.astype(int), r, x, r > 0),

@@ -1,6 +1,8 @@
 """The files in `saved` are what users hold. Never rewrite them: add new ones for a new version."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -123,3 +125,12 @@ def test_newer_damaged_and_foreign_files_are_refused(tmp_path):
         adp.io.load(path)
     with pytest.raises(TypeError, match="cannot be saved"):
         adp.io.save(path, adp.problems.Replacement())
+
+
+def test_plain_files_need_neither_pandas_nor_the_problems(tmp_path):
+    script = f"""
+import sys, adpjax as adp
+adp.io.save({str(tmp_path / "copy.npz")!r}, adp.io.load({str(SAVED / "average-1.npz")!r}))
+sys.exit(" ".join({{"pandas", "adpjax.problems"}} & sys.modules.keys()) or 0)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

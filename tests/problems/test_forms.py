@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -168,7 +170,7 @@ def test_large_tables_are_merged_shifted_or_streamed_alike(monkeypatch):
     shifted = adp.tabulate(problem)
     kinds = [type(model).__name__ for model in (merged, streamed, shifted, adp.tabulate(Plain()))]
     assert kinds == ["SparseMDP", "StreamedMDP", "ShiftedMDP", "SparseMDP"]
-    assert merged.entries < streamed.entries / 10
+    assert merged.profile.entries < streamed.profile.entries / 10
     values = np.random.default_rng(0).normal(size=125)
     for model in (streamed, shifted):
         assert_allclose(adp.q_values(model, values), adp.q_values(merged, values))
@@ -213,5 +215,7 @@ def test_one_problem_is_solved_and_fitted():
 
 def test_recomputed_rewards_are_checked_without_writing_them_out():
     problem = adp.problems.Savings(wealth_points=400, income_points=20)
-    program = staging.shock_fields.lower(problem, clip=False, store=False).compile()
+    program = (
+        jax.jit(partial(staging.shock_fields, clip=False, store=False)).lower(problem).compile()
+    )
     assert program.memory_analysis().temp_size_in_bytes < 8 * 400 * 20 * 400 / 4

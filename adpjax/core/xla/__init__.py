@@ -1,1 +1,1 @@
-"""Every concession to XLA: fused kernels, compiled programs, and lanes of a `vmap`."""
+"""Every concession to XLA: fused kernels, compiled programs, placement and lanes."""

@@ -10,9 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from adpjax.core.xla.programs import by_platform
+from adpjax.core.tracing import namespace
+from adpjax.core.xla.programs import by_platform, in_one_kernel
 
 T = TypeVar("T")
+
+BLOCK = 16
+"""An accelerator waits for the host at each turn of a loop, unless its length is fixed, to this."""
 
 _WIDEST_FUSED_ROW = 32
 
@@ -52,7 +56,9 @@ def stored(tree: T) -> T:
 
     # Before then, XLA's CPU back end drops barriers ahead of fusing. It never fuses a scatter.
     def scattered(x: Array) -> Array:
-        return x.at[(np.zeros(2, np.int32),) * x.ndim].add(0, mode="promise_in_bounds")
+        # With equal entries, each of these constants would be a kernel of its own.
+        places, zeros = np.array([0, x.size - 1], np.uint32), np.array([0.0, -0.0], x.dtype)
+        return x.ravel().at[places].add(zeros, mode="promise_in_bounds").reshape(x.shape)
 
     return by_platform(
         tree, cpu=functools.partial(jax.tree.map, scattered), default=lax.optimization_barrier
@@ -79,7 +85,8 @@ def _row_sums(*terms: Array) -> tuple[Array, ...]:
         return _fused_sums(*terms)
     padding = [(0, 0)] * (terms[0].ndim - 1) + [(0, pieces * width - terms[0].shape[-1])]
     cut = (jnp.pad(x, padding).reshape(*x.shape[:-1], pieces, width) for x in terms)
-    return _fused_sums(*stored(_fused_sums(*cut)))
+    parts = _fused_sums(*cut)  # XLA never fuses a reduction of several arrays into its reader.
+    return _fused_sums(*(parts if len(parts) > 1 else stored(parts)))
 
 
 @_row_sums.defjvp
@@ -136,17 +143,30 @@ def reduce_each(
     )
 
 
-def largest(array: Array) -> Array:
-    """The largest absolute value. As a pair of reductions, it compiles to a single kernel."""
+def extremes(array: Any) -> tuple[Array, ...]:
+    """The least and the greatest entry. As a pair of reductions, it compiles to a single kernel."""
     flat = array.ravel()
-    low, high = reduce_each((flat, flat), (lax.min, lax.max), (0, 0))
-    return jnp.maximum(-low, high)
+    if isinstance(flat, np.ndarray):
+        return flat.min(), flat.max()
+    if len(flat) == 1:
+        return flat[0], flat[0]
+    return reduce_each((flat, flat), (lax.min, lax.max), (np.inf, -np.inf))
+
+
+def largest(array: Any) -> Any:
+    """The maximum norm."""
+    low, high = extremes(array)
+    return namespace(low).maximum(-low, high)
 
 
 def any_of(flags: Array) -> Array:
     """`flags.any()`, which XLA would split into several kernels."""
     flat = flags.ravel()
-    return reduce_each((flat, flat), (lax.bitwise_or, lax.bitwise_and), (0, 1))[0]
+
+    def either(left: Any, right: Any) -> Any:  # Crossed, so that XLA cannot drop the second.
+        return left[0] | right[1], left[1] | right[0]
+
+    return lax.reduce((flat, flat), (np.False_, np.False_), either, (0,))[0]
 
 
 def row_max(terms: Array) -> Array:
@@ -154,14 +174,22 @@ def row_max(terms: Array) -> Array:
     return _search(terms, in_order=False)[0]
 
 
+@jax.custom_jvp
 def best(scores: Array) -> tuple[Array, Array]:
-    """The maximum over the last axis and its first position. A NaN or +inf makes it NaN."""
+    """Each row's maximum and its first position. A NaN counts as +inf."""
     # A CPU goes through a row in order, and is up to four times faster with a bare comparison.
     return by_platform(
         scores,
         cpu=functools.partial(_search, in_order=True),
         default=functools.partial(_search, in_order=False),
     )
+
+
+@best.defjvp
+def _best_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
+    top, position = best(*primals)
+    unchanged = np.zeros(position.shape, jax.dtypes.float0)
+    return (top, position), (pick(tangents[0], position)[:, 0], unchanged)
 
 
 def _search(scores: Array, in_order: bool) -> tuple[Array, Array]:
@@ -181,8 +209,64 @@ def _search(scores: Array, in_order: bool) -> tuple[Array, Array]:
 
     positions = lax.broadcasted_iota(jnp.int32, scores.shape, axis)
     start = scores.dtype.type(-np.inf), np.int32(0)
-    top, position = lax.reduce((scores, positions), start, better, (axis,))
-    return jnp.where(top < np.inf, top, np.nan), position
+    return lax.reduce((scores, positions), start, better, (axis,))
+
+
+def padded(values: Array, width: int) -> Array:
+    """A vector with `width` zeros at each end, written to memory."""
+    # On a CPU, joining is the fastest way until XLA shares it among threads, and then the slowest.
+    if (len(values) + 2 * width) * values.dtype.itemsize < 500_000:
+        zeros = jnp.zeros(width, values.dtype)
+        return stored(jnp.concatenate([zeros, values, zeros]))
+    return stored(jnp.pad(values, width))
+
+
+def materialized(tree: T, dtype: Any) -> T:
+    """These arrays with their floats in `dtype`, computed once ahead of a loop that reads them."""
+
+    def converted(x: Array) -> Array:
+        return jnp.asarray(x, dtype) if jnp.issubdtype(jnp.result_type(x), jnp.floating) else x
+
+    return lax.optimization_barrier(jax.tree.map(converted, tree))
+
+
+def repeat_in_pairs(step: Callable[[Array], Array], x: Array, pairs: Any) -> Array:
+    """Apply `step` `2 * pairs` times. In pairs, no step has to copy its input."""
+
+    def repeat(x: Array, pairs: Any) -> Array:
+        if in_one_kernel():  # There a copy costs little, and less than compiling a second step.
+            return lax.fori_loop(np.int32(0), 2 * pairs, lambda _, x: step(x), x)
+        return lax.fori_loop(np.int32(0), pairs, lambda _, x: step(stored(step(x))), x)
+
+    def in_blocks(x: Array, pairs: Array) -> Array:
+        blocks, rest = jnp.divmod(pairs, BLOCK // 2)
+        x = lax.fori_loop(np.int32(0), blocks, lambda _, x: repeat(x, np.int32(BLOCK // 2)), x)
+        return repeat(x, rest)
+
+    return by_platform(x, pairs, cpu=repeat, default=in_blocks)
+
+
+def transposed_product(
+    product: Callable[[T, Array], Array], operand: T, mass: Array, scatters: bool
+) -> Array:
+    """`product(operand, mass)`, in float64 if it `scatters` and the device has that type.
+
+    Where thousands of states lead to one, float32 would lose more mass than a discount takes.
+    """
+    if mass.dtype == jnp.float64 or not scatters or jax.default_backend() == "tpu":
+        return product(operand, mass)
+
+    @jax.custom_batching.sequential_vmap  # Batching rules would round the program back to float32.
+    def widened(operand: T, mass: Array) -> Array:
+        with jax.enable_x64(True):
+            return product(operand, mass.astype(jnp.float64)).astype(mass.dtype)
+
+    return widened(operand, mass)
+
+
+def is_large(states: int, entries: int) -> bool:
+    """Whether a pass over a table is limited by memory, so that it pays to move less of it."""
+    return states > 2**15 or entries > 2**19
 
 
 contract = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)

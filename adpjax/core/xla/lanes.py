@@ -11,14 +11,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
+from adpjax.core.xla.programs import on_cpu
+
 
 def lane_by_lane(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call `function(share, *arguments)`, in a way that `vmap` turns into a loop on a CPU.
 
-    `share` is (before, parts): this call is the next of so many parts of the whole work.
+    `share` holds this lane's number and the number of lanes, for a progress bar.
     """
     whole = jnp.array([0, 1], jnp.int32)
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function(whole, *arguments)
     # An optimiser may close over a mapped learning rate, and custom_vmap only sees arguments.
     traced, result = jax.make_jaxpr(function, return_shape=True)(whole, *arguments)
@@ -29,11 +31,12 @@ def lane_by_lane(function: Callable[..., Any], *arguments: Any) -> Any:
 
     @run.def_vmap
     def run_all(size: int, mapped: list[Any], share: Array, *inputs: Any) -> tuple[Any, Any]:
-        def run_lane(lane: Array) -> list[Array]:
-            own = jax.tree.map(lambda x, m: x[lane] if m else x, list(inputs), mapped[1:])
-            return run(share * size + jnp.array([lane, 0]), *own)
+        def run_lane(lane: tuple[Array, Any]) -> list[Array]:
+            own = jax.tree.map(lambda x, part: x if part is None else part, list(inputs), lane[1])
+            return run(share * size + jnp.array([lane[0], 0]), *own)
 
-        outputs = jax.lax.map(run_lane, jnp.arange(size, dtype=jnp.int32))
+        parts = jax.tree.map(lambda x, m: x if m else None, list(inputs), mapped[1:])
+        outputs = jax.lax.map(run_lane, (jnp.arange(size, dtype=jnp.int32), parts))
         return outputs, [True] * len(outputs)
 
     outputs = run(whole, list(traced.consts), jax.tree.leaves(arguments))

@@ -1,5 +1,6 @@
 """Putting arrays on devices."""
 
+import mmap
 from typing import Any, TypeVar
 
 import jax
@@ -8,15 +9,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 T = TypeVar("T")
 
-_ALIGNMENT = 64
+_SMALLEST_MAPPED = 2**22
 
 
-def aligned_copy(array: Any, dtype: Any) -> np.ndarray:
-    """A copy, at an address at which `jax.device_put` takes it on a CPU without copying again."""
-    size = np.size(array) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    first = -memory.ctypes.data % _ALIGNMENT
-    copy = memory[first : first + size].view(dtype).reshape(np.shape(array))
+def private_copy(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """A copy. If it is large, it is aligned so that a CPU device takes it without copying again."""
+    size = array.size * np.dtype(dtype).itemsize
+    if size < _SMALLEST_MAPPED:
+        copy = np.empty(array.shape, dtype)
+    else:
+        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        copy = np.frombuffer(memory, dtype).reshape(array.shape)
     with np.errstate(over="ignore", invalid="ignore"):
         copy[...] = array
     return copy
@@ -27,3 +30,12 @@ def replicated(tree: T, mesh: Mesh | None) -> T:
     if mesh is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, PartitionSpec()))
+
+
+def to_device(tree: Any) -> Any:
+    """The same values as JAX arrays. The NumPy arrays among them must not be changed afterwards."""
+    leaves, structure = jax.tree.flatten(tree)
+    places = [k for k, leaf in enumerate(leaves) if not isinstance(leaf, jax.Array)]
+    for k, array in zip(places, jax.device_put([leaves[k] for k in places]), strict=True):
+        leaves[k] = array
+    return jax.tree.unflatten(structure, leaves)

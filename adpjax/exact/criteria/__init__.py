@@ -1,0 +1,1 @@
+"""Criteria: what is maximised, and how a run proves that it is done."""

@@ -1,0 +1,1 @@
+"""Evaluators: ways to solve the linear system of one policy."""

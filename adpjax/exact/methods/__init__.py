@@ -1,0 +1,1 @@
+"""Methods: how to choose a policy, and how far to follow it before the next backup."""

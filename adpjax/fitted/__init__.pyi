@@ -1,0 +1,17 @@
+from .fit import Fit as Fit
+from .health import FitHistory as FitHistory
+from .health import History as History
+from .linear import Linear as Linear
+from .loading import load as load
+from .networks import MLP as MLP
+from .networks import ConvNet as ConvNet
+from .q_evaluation import EvaluationFit as EvaluationFit
+from .q_evaluation import fitted_q_evaluation as fitted_q_evaluation
+from .q_iteration import QFit as QFit
+from .q_iteration import fitted_q_iteration as fitted_q_iteration
+from .seeds import summarize as summarize
+from .settings import Settings as Settings
+from .transitions import Transitions as Transitions
+from .transitions import collect as collect
+from .value_iteration import ValueFit as ValueFit
+from .value_iteration import fitted_value_iteration as fitted_value_iteration
