@@ -7,6 +7,7 @@ import sys
 # The function to call, and whether it runs in float64.
 SUITE = {
     "tables": ("tables.main", True),
+    "first-call": ("first_call.main", True),
     "shapes": ("tables.other_shapes", True),
     "backups": ("backups.main", True),
     "scale": ("scale.main", True),

@@ -1,5 +1,6 @@
 """Time the file readers and the commands, each in a new process."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -82,8 +83,12 @@ def rows(folder):
         yield {"job": f"read {name}, {size:.0f} MB", "seconds": time, "peak GB": peak}
     for command in COMMANDS:
         words = [Path(sys.executable).with_name("adpjax"), *command.split()]
-        run = partial(subprocess.run, words, cwd=folder, check=True, capture_output=True)
-        yield {"job": f"`adpjax {command}`", "seconds": seconds(run), "peak GB": None}
+        # An empty compilation cache for each command, which its second run then finds filled.
+        environment = os.environ | {"XDG_CACHE_HOME": tempfile.mkdtemp(dir=folder)}
+        options = {"cwd": folder, "check": True, "capture_output": True, "env": environment}
+        for again in ("", ", again"):
+            time = seconds(partial(subprocess.run, words, **options))
+            yield {"job": f"`adpjax {command}`{again}", "seconds": time, "peak GB": None}
 
 
 def main():

@@ -50,7 +50,7 @@ def alone(function, *arguments):
 
 def _after_imports(x64, function, arguments):
     jax.config.update("jax_enable_x64", x64)
-    for module in ("scipy.sparse", "scipy.special", "adpjax.exact.solvers"):
+    for module in ("scipy.sparse", "scipy.special", "adpjax.exact.api"):
         importlib.import_module(module)
     jax.devices()
     return function(*arguments)
