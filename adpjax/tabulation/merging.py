@@ -18,7 +18,8 @@ from adpjax.mdp.sparse import SparseMDP
 from adpjax.mdp.table import Table
 from adpjax.tabulation.rows import RowBuilder, Validated, entry_bytes, validate_chunk
 
-_CHUNKS_PER_CALL = 16
+_CHUNKS_PER_CALL = 2
+"""With more, the temporary arrays of a user's rules leave the cache."""
 _FEWEST_SHIFTED = 2**22
 """Looking for shifts costs a compilation, which a table with fewer entries would not repay."""
 
